@@ -1,0 +1,3 @@
+from darkrnn.cli import main
+
+main()

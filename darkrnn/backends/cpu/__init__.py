@@ -1,0 +1,1 @@
+"""Private. The primitives as Numba kernels, in float32."""

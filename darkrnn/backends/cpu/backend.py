@@ -1,0 +1,247 @@
+"""The default backend: lays arrays out for the kernels and chooses among them by shape."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from darkrnn.backends.cpu import depthwise, direct, elementwise, lstm, normalization, pooling, rowwise, winograd
+from darkrnn.backends.cpu.buffers import Buffers
+from darkrnn.backends.cpu.functions import CODES
+from darkrnn.backends.cpu.geometry import Geometry, encode, frame_addresses, geometry_of, reversed_geometry
+from darkrnn.backends.cpu.images import read_images
+from darkrnn.backends.cpu.partition import rows_per_task
+from darkrnn.backends.cpu.product import ceil_div
+from darkrnn.backends.cpu.simd import LANES
+from darkrnn.backends.operands import AdamStep, Affine, Array, Filters, Window
+from darkrnn.backends.reference import Backend
+
+
+class CpuBackend(Backend):
+    def __init__(self) -> None:
+        super().__init__(np.float32)
+        self._buffers = Buffers()
+
+    def empty(self, shape: Sequence[int]) -> Array:
+        return self._buffers.empty(shape)
+
+    def zeros(self, shape: Sequence[int]) -> Array:
+        array = self.empty(shape)
+        array.fill(0)
+        return array
+
+    def _dense(self, x: Array) -> Array:
+        """Kernels see only an address, so everything they get passes through here."""
+        if x.flags.c_contiguous and x.dtype == self.dtype:
+            return x
+        copy = self.empty(x.shape)
+        copy[...] = x
+        return copy
+
+    def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
+        if len(arrays) == 1:
+            return arrays[0]
+        shape = list(arrays[0].shape)
+        shape[axis] = sum(array.shape[axis] for array in arrays)
+        return np.concatenate(arrays, axis=axis, out=self.empty(shape))
+
+    def add(self, first: Array, second: Array) -> Array:
+        if first.shape != second.shape:
+            return first + second
+        total = self.empty(first.shape)
+        elementwise.add(_flat_tasks(total), total, self._dense(first), self._dense(second), total.size)
+        return total
+
+    def take_rows(self, table: Array, indices: np.ndarray) -> Array:
+        return np.take(table, indices, axis=0, out=self.empty((len(indices), table.shape[1])), mode="clip")
+
+    def add_rows(self, total: Array, indices: np.ndarray, rows: Array) -> None:
+        count, width = rows.shape
+        places = np.clip(indices, 0, len(total) - 1).astype(np.int64)
+        rowwise.add_rows(ceil_div(width, rowwise.COLUMNS), total, places, self._dense(rows), count, width)
+
+    def squared_norm(self, x: Array) -> Array:
+        sums = np.empty((_flat_tasks(x), LANES), np.float32)
+        elementwise.sum_squares(len(sums), sums, self._dense(x), x.size)
+        return sums.sum()
+
+    def dropout(self, x: Array, keys: np.ndarray, probability: float) -> Array:
+        y, width = self.empty(x.shape), x.size // len(x)
+        block, gain = rows_per_task(width), _constant(1 / (1 - probability), 1, 1)
+        arguments = y, self._dense(x), keys.astype(np.int64), int(probability * 0xFFFFFFFF), gain
+        rowwise.dropout(ceil_div(len(x), block), *arguments, len(x), width, block)
+        return y
+
+    def softmax(self, x: Array, temperature: float) -> Array:
+        y, width = self.empty(x.shape), x.shape[-1]
+        rows, block, sharpness = x.size // width, rows_per_task(width), _constant(1 / temperature, 1, 1)
+        rowwise.softmax(ceil_div(rows, block), y, self._dense(x), sharpness, rows, width, block, scratch=LANES)
+        return y
+
+    def read_images(self, images: np.ndarray, height: int, width: int) -> Array:
+        y = self.empty((len(images), height, width, images.shape[-1]))
+        read_images(y, np.ascontiguousarray(images, np.uint8))
+        return y
+
+    def convolve(
+        self, x: Array, filters: Filters, window: Window, bias: Array | None = None, activation: str = "linear"
+    ) -> Array:
+        if activation not in CODES:
+            return self.activate(self.convolve(x, filters, window, bias), activation)
+        return self._convolve(
+            x, filters, geometry_of(x.shape, len(filters.weights), window), "forward", bias, activation
+        )
+
+    def convolve_input_gradient(self, dy: Array, filters: Filters, window: Window, shape: Sequence[int]) -> Array:
+        g = geometry_of(shape, len(filters.weights), window)
+        if g.stride_y == g.stride_x == 1:
+            return self._convolve(dy, filters, reversed_geometry(g), "mirrored", None, "linear")
+        method, dx = _method(g), self.empty(shape)
+        method.spread_gradient(dx, self._dense(dy), self._packed(filters, g, method, "spreading"), g)
+        return dx
+
+    def add_filter_gradient(self, total: Array, xs: Sequence[Array], dys: Sequence[Array], window: Window) -> None:
+        xs, dys = [self._dense(x) for x in xs], [self._dense(dy) for dy in dys]
+        g = geometry_of((sum(map(len, xs)), *xs[0].shape[1:]), len(total), window)
+        _method(g).add_filter_gradient(total, frame_addresses(xs), frame_addresses(dys), g)
+
+    def _convolve(
+        self, x: Array, filters: Filters, g: Geometry, use: str, bias: Array | None, activation: str
+    ) -> Array:
+        method, y = _method(g), self.empty((g.frames, g.out_height, g.out_width, g.filters))
+        bias = _constant(0.0, 1, g.filters) if bias is None else self._dense(bias)
+        method.convolve(y, self._dense(x), self._packed(filters, g, method, use), bias, CODES[activation], g)
+        return y
+
+    def _packed(self, filters: Filters, g: Geometry, method: Any, use: str) -> Array:
+        key = f"{method.__name__} {use}"
+        if key not in filters.packed:
+            weights = self._dense(filters.weights).reshape(g.groups, -1, *filters.weights.shape[1:])
+            if use == "mirrored":
+                weights = weights.transpose(0, 2, 1, 3, 4)[..., ::-1, ::-1]
+            filters.packed[key] = (method.pack_for_spreading if use == "spreading" else method.pack)(
+                weights, self._buffers
+            )
+        return filters.packed[key]
+
+    def _over_runs(self, kernel: Any, x: Array, runs: int, *arguments: Any) -> None:
+        channels = x.shape[-1]
+        rows, block = x.size // (runs * channels), rows_per_task(channels)
+        kernel(runs * ceil_div(rows, block), *arguments, rows, channels, block)
+
+    def _sum_over_runs(self, kernel: Any, x: Array, runs: int, *arguments: Any) -> tuple[Array, Array]:
+        channels = x.shape[-1]
+        sums = np.zeros((runs, ceil_div(x.size // (runs * channels), rows_per_task(channels)), 2, channels), np.float32)
+        self._over_runs(kernel, x, runs, sums, *arguments)
+        totals = sums.sum(axis=1)
+        return totals[:, 0], totals[:, 1]
+
+    def _coefficients(self, affine: Affine | None, gain: float, runs: int, channels: int) -> tuple[Array, Array]:
+        if affine is None:
+            return _constant(gain, runs, channels), _constant(0.0, runs, channels)
+        return self._dense(affine.gain), self._dense(affine.shift)
+
+    def moments(self, x: Array, runs: int) -> tuple[Array, Array]:
+        rows = self._dense(x).reshape(runs, -1, x.shape[-1])
+        count = rows.shape[1]
+        centre = rows[:, count // 14 :: ceil_div(count, 7)].mean(
+            axis=1
+        )  # near the mean, so that the squares stay small
+        total, squares = self._sum_over_runs(normalization.sum_deviations, rows, runs, rows, centre)
+        offset = total / count
+        return centre + offset, np.maximum(squares / count - offset * offset, 0)
+
+    def channel_sums(self, x: Array) -> Array:
+        origin = _constant(0.0, 1, x.shape[-1])
+        return self._sum_over_runs(normalization.sum_deviations, x, 1, self._dense(x), origin)[0][0]
+
+    def activate(self, x: Array, activation: str, affine: Affine | None = None) -> Array:
+        if activation not in CODES or (activation == "linear" and affine is None):
+            return super().activate(x, activation, affine)
+        y, (gain, shift) = self.empty(x.shape), self._coefficients(affine, 1.0, 1, x.shape[-1])
+        self._over_runs(normalization.activate, x, len(gain), y, self._dense(x), gain, shift, CODES[activation])
+        return y
+
+    def activation_gradient(
+        self, dy: Array, x: Array, activation: str, affine: Affine | None = None, plus: Affine | None = None
+    ) -> Array:
+        if activation not in CODES or (activation == "linear" and affine is None):
+            return super().activation_gradient(dy, x, activation, affine, plus)
+        dx, runs, channels = self.empty(x.shape), max(len(a.gain) if a else 1 for a in (affine, plus)), x.shape[-1]
+        maps = *self._coefficients(affine, 1.0, runs, channels), *self._coefficients(plus, 0.0, runs, channels)
+        arrays = dx, self._dense(dy), self._dense(x), *maps
+        self._over_runs(normalization.activation_gradient, x, runs, *arrays, CODES[activation])
+        return dx
+
+    def gradient_sums(self, dy: Array, x: Array, activation: str, affine: Affine, mean: Array) -> tuple[Array, Array]:
+        if activation not in CODES:
+            return super().gradient_sums(dy, x, activation, affine, mean)
+        arrays = map(self._dense, (dy, x, *affine, mean))
+        return self._sum_over_runs(normalization.sum_gradients, x, len(mean), *arrays, CODES[activation])
+
+    def max_pool(self, x: Array, window: Window) -> Array:
+        g = geometry_of(x.shape, x.shape[-1], window)
+        y, lines = self.empty((g.frames, g.out_height, g.out_width, g.channels)), rows_per_task(x[0, 0].size * g.size)
+        pooling.max_pool(ceil_div(g.frames * g.out_height, lines), y, self._dense(x), encode(g), lines)
+        return y
+
+    def max_pool_gradient(self, dy: Array, x: Array, y: Array, window: Window) -> Array:
+        dx, g = self.empty(x.shape), geometry_of(x.shape, x.shape[-1], window)
+        pooling.max_pool_gradient(g.frames, dx, *map(self._dense, (dy, x, y)), encode(g))
+        return dx
+
+    def _over_cells(self, kernel: Any, cell: Array, activation: str, *arguments: Any) -> None:
+        width = cell.shape[-1]
+        rows, block = cell.size // width, rows_per_task(8 * width)
+        kernel(ceil_div(rows, block), *arguments, CODES[activation], rows, width, block)
+
+    def lstm_cell(self, first: Array, second: Array | None, cell: Array, activation: str) -> tuple[Array, Array]:
+        summed, new_cell, first = self.empty(first.shape), self.empty(cell.shape), self._dense(first)
+        summands = (first, first, 0) if second is None else (first, self._dense(second), 1)
+        self._over_cells(lstm.lstm_cell, cell, activation, summed, new_cell, *summands, self._dense(cell))
+        return summed, new_cell
+
+    def lstm_output(self, gates: Array, cell: Array, activation: str, limit: float) -> tuple[Array, Array]:
+        hidden, clipped = self.empty(cell.shape), self.empty(cell.shape)
+        inputs = self._dense(gates), self._dense(cell), _constant(limit, 1, 1)
+        self._over_cells(lstm.lstm_output, cell, activation, hidden, clipped, *inputs)
+        return hidden, clipped
+
+    def lstm_output_gradient(
+        self, dhidden: Array, dclipped: Array, gates: Array, cell: Array, activation: str, limit: float
+    ) -> tuple[Array, Array]:
+        dgates, dcell = self.empty(gates.shape), self.empty(cell.shape)
+        inputs = *map(self._dense, (dhidden, dclipped, gates, cell)), _constant(limit, 1, 1)
+        self._over_cells(lstm.lstm_output_gradient, cell, activation, dgates, dcell, *inputs)
+        return dgates, dcell
+
+    def lstm_cell_gradient(self, dgates: Array, dcell: Array, gates: Array, previous: Array, activation: str) -> Array:
+        dprevious, inputs = self.empty(previous.shape), map(self._dense, (dcell, gates, previous))
+        self._over_cells(lstm.lstm_cell_gradient, previous, activation, dprevious, dgates, *inputs)
+        return dprevious
+
+    def sgd_step(
+        self, value: Array, gradient: Array, velocity: Array, scale: float, rate: float, momentum: float, decay: float
+    ) -> None:
+        settings = np.array([scale, rate, momentum, decay], np.float32)
+        elementwise.sgd_step(_flat_tasks(value), value, gradient, velocity, settings, value.size)
+
+    def adam_step(
+        self, value: Array, gradient: Array, first: Array, second: Array, scale: float, step: AdamStep
+    ) -> None:
+        settings = np.array([scale, *step._replace(beta1=1 - step.beta1, beta2=1 - step.beta2)], np.float32)
+        elementwise.adam_step(_flat_tasks(value), value, gradient, first, second, settings, value.size)
+
+
+def _method(g: Geometry) -> Any:
+    return depthwise if depthwise.suits(g) else winograd if winograd.suits(g) else direct
+
+
+def _flat_tasks(array: Array) -> int:
+    return ceil_div(array.size, elementwise.BLOCK)
+
+
+@lru_cache(maxsize=256)
+def _constant(value: float, runs: int, channels: int) -> np.ndarray:
+    return np.full((runs, channels), value, np.float32)

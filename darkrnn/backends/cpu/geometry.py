@@ -1,0 +1,60 @@
+"""The sizes of one sliding-window operation, as kernels receive them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from darkrnn.backends.cpu.compiler import inline
+from darkrnn.backends.cpu.simd import Ints
+from darkrnn.backends.operands import Window
+
+
+class Geometry(NamedTuple):
+    frames: int
+    height: int
+    width: int
+    channels: int
+    out_height: int
+    out_width: int
+    filters: int
+    size: int
+    stride_y: int
+    stride_x: int
+    lead: int
+    dilation: int
+    groups: int
+
+
+def geometry_of(shape: Sequence[int], filters: int, window: Window) -> Geometry:
+    frames, height, width, channels = shape
+    out_height, out_width = window.output_size(height, width)
+    sliding = window.size, window.stride_y, window.stride_x, window.lead, window.dilation, window.groups
+    return Geometry(frames, height, width, channels, out_height, out_width, filters, *sliding)
+
+
+def reversed_geometry(g: Geometry) -> Geometry:
+    """At stride 1 the input's gradient is itself a convolution, with mirrored weights and this geometry."""
+    return g._replace(
+        height=g.out_height, width=g.out_width, channels=g.filters,
+        out_height=g.height, out_width=g.width, filters=g.channels,
+        lead=(g.size - 1) * g.dilation - g.lead,
+    )  # fmt: skip
+
+
+@lru_cache(maxsize=4096)
+def encode(geometry: Geometry) -> np.ndarray:
+    return np.array(geometry, np.int64)
+
+
+@inline
+def decode(n: Ints) -> Geometry:
+    return Geometry(n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8], n[9], n[10], n[11], n[12])
+
+
+def frame_addresses(batches: Sequence[np.ndarray]) -> np.ndarray:
+    """Lets a kernel read several arrays as one batch, with no copy."""
+    return np.concatenate([batch.ctypes.data + np.arange(len(batch)) * batch[0].nbytes for batch in batches])

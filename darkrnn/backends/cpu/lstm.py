@@ -1,0 +1,80 @@
+"""Kernels for the LSTM's gate arithmetic. A row is one pixel: `width` cell values, or four times as many gates."""
+
+from __future__ import annotations
+
+from darkrnn.backends.cpu.compiler import inline
+from darkrnn.backends.cpu.functions import TANH, clamp, logistic, value_and_slope
+from darkrnn.backends.cpu.pool import Kernel
+from darkrnn.backends.cpu.simd import LANES, Floats, Vector, absolute, load_first, store_first, where
+
+
+@inline
+def _squashed(x: Vector, activation: int) -> tuple[Vector, Vector]:
+    if activation != TANH:
+        return value_and_slope(x, activation)
+    value = 2.0 * logistic(2.0 * x) - 1.0
+    return value, 1.0 - value * value
+
+
+@Kernel
+def lstm_cell(
+    task: int, scratch: Floats, gates: Floats, cell: Floats, first: Floats, second: Floats, has_second: int,
+    previous: Floats, activation: int, rows: int, width: int, block: int,
+) -> None:  # fmt: skip
+    for row in range(task * block, min((task + 1) * block, rows)):
+        for k in range(0, 4 * width, LANES):
+            g, n = 4 * row * width + k, 4 * width - k
+            total = load_first(first, g, n)
+            store_first(gates, g, n, total + load_first(second, g, n) if has_second else total)
+        for k in range(0, width, LANES):
+            i, g, n = row * width + k, 4 * row * width + k, width - k
+            kept = logistic(load_first(gates, g, n)) * load_first(previous, i, n)
+            candidate = _squashed(load_first(gates, g + 2 * width, n), activation)[0]
+            store_first(cell, i, n, kept + logistic(load_first(gates, g + width, n)) * candidate)
+
+
+@Kernel
+def lstm_output(
+    task: int, scratch: Floats, hidden: Floats, clipped: Floats, gates: Floats, cell: Floats, limit: Floats,
+    activation: int, rows: int, width: int, block: int,
+) -> None:  # fmt: skip
+    for row in range(task * block, min((task + 1) * block, rows)):
+        for k in range(0, width, LANES):
+            i, n = row * width + k, width - k
+            value, opened = load_first(cell, i, n), logistic(load_first(gates, (4 * row + 3) * width + k, n))
+            store_first(hidden, i, n, opened * _squashed(value, activation)[0])
+            store_first(clipped, i, n, clamp(value, -limit[0], limit[0]))
+
+
+@Kernel
+def lstm_output_gradient(
+    task: int, scratch: Floats, dgates: Floats, dcell: Floats, dhidden: Floats, dclipped: Floats, gates: Floats,
+    cell: Floats, limit: Floats, activation: int, rows: int, width: int, block: int,
+) -> None:  # fmt: skip
+    for row in range(task * block, min((task + 1) * block, rows)):
+        for k in range(0, width, LANES):
+            i, g, n = row * width + k, (4 * row + 3) * width + k, width - k
+            value, opened = load_first(cell, i, n), logistic(load_first(gates, g, n))
+            squashed, slope = _squashed(value, activation)
+            passed = load_first(dhidden, i, n) * opened
+            store_first(dgates, g, n, passed * squashed * (1.0 - opened))
+            store_first(
+                dcell, i, n, passed * slope + where(absolute(value) > limit[0], 0.0, load_first(dclipped, i, n))
+            )
+
+
+@Kernel
+def lstm_cell_gradient(
+    task: int, scratch: Floats, dprevious: Floats, dgates: Floats, dcell: Floats, gates: Floats, previous: Floats,
+    activation: int, rows: int, width: int, block: int,
+) -> None:  # fmt: skip
+    for row in range(task * block, min((task + 1) * block, rows)):
+        for k in range(0, width, LANES):
+            i, g, n = row * width + k, 4 * row * width + k, width - k
+            forget, enter = logistic(load_first(gates, g, n)), logistic(load_first(gates, g + width, n))
+            candidate, slope = _squashed(load_first(gates, g + 2 * width, n), activation)
+            d = load_first(dcell, i, n)
+            store_first(dgates, g, n, d * load_first(previous, i, n) * forget * (1.0 - forget))
+            store_first(dgates, g + width, n, d * candidate * enter * (1.0 - enter))
+            store_first(dgates, g + 2 * width, n, d * enter * slope)
+            store_first(dprevious, i, n, d * forget)

@@ -1,0 +1,90 @@
+"""Kernels that normalise and activate. x is (runs, rows, channels); a task is some rows of one run."""
+
+from __future__ import annotations
+
+from darkrnn.backends.cpu.compiler import inline
+from darkrnn.backends.cpu.functions import activated, value_and_slope
+from darkrnn.backends.cpu.pool import Kernel
+from darkrnn.backends.cpu.product import ceil_div
+from darkrnn.backends.cpu.simd import LANES, Floats, Vector, at, load_first, splat, store_first
+
+_STRIP = 8  # rows per pass over the channels: sums stay in registers, and reads stay close together
+
+
+@inline
+def _share(task: int, rows: int, block: int) -> tuple[int, int, int]:
+    """A task's run, and its first and last row counted over all runs."""
+    run, piece = divmod(task, ceil_div(rows, block))
+    return run, run * rows + piece * block, run * rows + min((piece + 1) * block, rows)
+
+
+@inline
+def _accumulate(sums: Floats, task: int, channels: int, c: int, first: Vector, second: Vector) -> None:
+    target, n = at(sums, 2 * task * channels + c), channels - c
+    store_first(target, 0, n, load_first(target, 0, n) + first)
+    store_first(target, channels, n, load_first(target, channels, n) + second)
+
+
+@Kernel
+def sum_deviations(
+    task: int, scratch: Floats, sums: Floats, x: Floats, centre: Floats, rows: int, channels: int, block: int
+) -> None:
+    """sums[task] += the sums of x - centre and of its square."""
+    run, start, end = _share(task, rows, block)
+    for strip in range(start, end, _STRIP):
+        for c in range(0, channels, LANES):
+            n = channels - c
+            middle, total, squares = load_first(centre, run * channels + c, n), splat(0.0), splat(0.0)
+            for row in range(strip, min(strip + _STRIP, end)):
+                deviation = load_first(x, row * channels + c, n) - middle
+                total += deviation
+                squares += deviation * deviation
+            _accumulate(sums, task, channels, c, total, squares)
+
+
+@Kernel
+def activate(
+    task: int, scratch: Floats, y: Floats, x: Floats, gain: Floats, shift: Floats, activation: int,
+    rows: int, channels: int, block: int,
+) -> None:  # fmt: skip
+    run, start, end = _share(task, rows, block)
+    gain, shift = at(gain, run * channels), at(shift, run * channels)
+    for row in range(start, end):
+        for c in range(0, channels, LANES):
+            i, n = row * channels + c, channels - c
+            mapped = load_first(x, i, n) * load_first(gain, c, n) + load_first(shift, c, n)
+            store_first(y, i, n, activated(mapped, activation))
+
+
+@Kernel
+def sum_gradients(
+    task: int, scratch: Floats, sums: Floats, dy: Floats, x: Floats, gain: Floats, shift: Floats, mean: Floats,
+    activation: int, rows: int, channels: int, block: int,
+) -> None:  # fmt: skip
+    run, start, end = _share(task, rows, block)
+    for strip in range(start, end, _STRIP):
+        for c in range(0, channels, LANES):
+            own, n = run * channels + c, channels - c
+            scale, offset, middle = load_first(gain, own, n), load_first(shift, own, n), load_first(mean, own, n)
+            total, weighted = splat(0.0), splat(0.0)
+            for row in range(strip, min(strip + _STRIP, end)):
+                value = load_first(x, row * channels + c, n)
+                g = load_first(dy, row * channels + c, n) * value_and_slope(value * scale + offset, activation)[1]
+                total += g
+                weighted += g * (value - middle)
+            _accumulate(sums, task, channels, c, total, weighted)
+
+
+@Kernel
+def activation_gradient(
+    task: int, scratch: Floats, dx: Floats, dy: Floats, x: Floats, gain: Floats, shift: Floats,
+    plus_gain: Floats, plus_shift: Floats, activation: int, rows: int, channels: int, block: int,
+) -> None:  # fmt: skip
+    run, start, end = _share(task, rows, block)
+    for row in range(start, end):
+        for c in range(0, channels, LANES):
+            i, own, n = row * channels + c, run * channels + c, channels - c
+            value, scale = load_first(x, i, n), load_first(gain, own, n)
+            slope = value_and_slope(value * scale + load_first(shift, own, n), activation)[1]
+            extra = value * load_first(plus_gain, own, n) + load_first(plus_shift, own, n)
+            store_first(dx, i, n, load_first(dy, i, n) * slope * scale + extra)

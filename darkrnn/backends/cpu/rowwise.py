@@ -1,0 +1,65 @@
+"""Kernels that treat each row of a matrix on its own: lookups, dropout and softmax."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from darkrnn.backends.cpu.functions import exp
+from darkrnn.backends.cpu.pool import Kernel
+from darkrnn.backends.cpu.simd import LANES, Floats, Ints, at, load, load_first, splat, store, store_first, where
+
+COLUMNS = 256  # per task of `add_rows`, so that no two tasks write to one place
+
+
+@Kernel
+def add_rows(task: int, scratch: Floats, total: Floats, indices: Ints, rows: Floats, count: int, width: int) -> None:
+    end = min((task + 1) * COLUMNS, width)
+    for row in range(count):
+        target, source = at(total, indices[row] * width), at(rows, row * width)
+        for k in range(task * COLUMNS, end, LANES):
+            store_first(target, k, end - k, load_first(target, k, end - k) + load_first(source, k, end - k))
+
+
+@Kernel
+def dropout(
+    task: int, scratch: Floats, y: Floats, x: Floats, keys: Ints, threshold: int, gain: Floats,
+    rows: int, width: int, block: int,
+) -> None:  # fmt: skip
+    kept, least = gain[0], np.uint32(threshold)
+    for row in range(task * block, min((task + 1) * block, rows)):
+        source, target, key = at(x, row * width), at(y, row * width), keys[row]
+        for k in range(width):
+            h = np.uint32(key + k * 0x9E3779B9)
+            h = np.uint32((h ^ h >> 16) * 0x85EBCA6B)
+            h = np.uint32((h ^ h >> 13) * 0xC2B2AE35)
+            target[k] = source[k] * (kept if np.uint32(h ^ h >> 16) >= least else np.float32(0))
+
+
+@Kernel
+def softmax(
+    task: int, lanes: Floats, y: Floats, x: Floats, sharpness: Floats, rows: int, width: int, block: int
+) -> None:
+    whole = width // LANES * LANES
+    for row in range(task * block, min((task + 1) * block, rows)):
+        source, target = at(x, row * width), at(y, row * width)
+        most = splat(source[0])
+        for k in range(0, whole, LANES):
+            most = where(load(source, k) > most, load(source, k), most)
+        store(lanes, 0, most)
+        largest = lanes[0]
+        for k in range(LANES):
+            largest = max(largest, lanes[k])
+        for k in range(whole, width):
+            largest = max(largest, source[k])
+
+        sums = splat(0.0)
+        for k in range(0, width, LANES):
+            weight = exp((load_first(source, k, width - k) - largest) * sharpness[0])
+            store_first(target, k, width - k, weight)
+            sums += load_first(target, k, width - k)  # without the lanes past the end
+        store(lanes, 0, sums)
+        total = 0.0
+        for k in range(LANES):
+            total += lanes[k]
+        for k in range(0, width, LANES):
+            store_first(target, k, width - k, load_first(target, k, width - k) * (1 / total))

@@ -1,0 +1,218 @@
+"""A vector register as a Numba type, so that kernels read as plain arithmetic at any vector width."""
+
+import operator
+import platform
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+Vector: TypeAlias = Any  # LANES float32 values
+Floats: TypeAlias = Any  # pointer to float32
+Bytes: TypeAlias = Any  # pointer to uint8
+Ints: TypeAlias = Any  # pointer to int64
+Frames: TypeAlias = Any  # pointer to one Floats per frame
+
+# Following Numba's target, not the host, lets NUMBA_CPU_NAME and NUMBA_CPU_FEATURES select a narrower build.
+FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+_HAS_MASKS = "+avx512f" in FEATURES.split(",")
+LANES = 16 if _HAS_MASKS else 8 if "+avx" in FEATURES.split(",") else 4
+REGISTERS = 16 if IS_X86 and not _HAS_MASKS else 32
+
+INT32 = ir.IntType(32)
+VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_INTEGERS = ir.VectorType(INT32, LANES)
+_MASK = ir.VectorType(ir.IntType(1), LANES)
+FLOATS = types.CPointer(types.float32)
+
+
+class _VectorType(types.Type):
+    pass
+
+
+class _MaskType(types.Type):
+    pass
+
+
+register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
+register_model(_MaskType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _MASK))
+_vector, _mask = _VectorType("darkrnn.vector"), _MaskType("darkrnn.mask")
+
+
+def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def broadcast(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, INT32(0))
+    return builder.shuffle_vector(first, first, _INTEGERS(None))
+
+
+def _as_vectors(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    return [
+        value if kind == _vector else broadcast(builder, context.cast(builder, value, kind, types.float32))
+        for kind, value in zip(kinds, values)
+    ]
+
+
+def _define(operations: list[Any], result: Any, emit: Callable[..., Any]) -> None:
+    """Gives a binary operator to vectors; a number on either side is broadcast."""
+
+    def typer(left: Any, right: Any) -> Any:
+        return result if _vector in (left, right) else None
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, *_as_vectors(context, builder, signature.args, values))
+
+    for operation in operations:
+        type_callable(operation)(lambda context: typer)
+        for kinds in ((_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType)):
+            lower_builtin(operation, *kinds)(lower)
+
+
+_FUSE = ["contract"]  # allows fused multiply-adds and nothing else, so NaN and infinity still propagate
+_define([operator.add, operator.iadd], _vector, lambda builder, a, b: builder.fadd(a, b, flags=_FUSE))
+_define([operator.sub, operator.isub], _vector, lambda builder, a, b: builder.fsub(a, b, flags=_FUSE))
+_define([operator.mul, operator.imul], _vector, lambda builder, a, b: builder.fmul(a, b, flags=_FUSE))
+_define([operator.truediv], _vector, lambda builder, a, b: builder.fdiv(a, b))
+_define([operator.gt], _mask, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
+_define([operator.lt], _mask, lambda builder, a, b: builder.fcmp_ordered("<", a, b))
+_define([operator.eq], _mask, lambda builder, a, b: builder.fcmp_ordered("==", a, b))
+
+
+@intrinsic
+def splat(_: Any, number: Any) -> Any:
+    return _vector(number), lambda context, builder, signature, values: _as_vectors(
+        context, builder, signature.args, values
+    )[0]
+
+
+@intrinsic
+def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(values[0], *_as_vectors(context, builder, signature.args[1:], values[1:]))
+
+    return _vector(mask, chosen, otherwise), emit
+
+
+def _unary(name: str) -> Any:
+    @intrinsic
+    def apply(_: Any, x: Any) -> Any:
+        return _vector(x), lambda context, builder, signature, values: call_llvm(
+            builder, f"llvm.{name}.v{LANES}f32", VECTOR, *values
+        )
+
+    return apply
+
+
+floor, sqrt, absolute = _unary("floor"), _unary("sqrt"), _unary("fabs")
+
+
+@intrinsic
+def power_of_two(_: Any, whole: Any) -> Any:
+    """2 ** whole, for whole numbers in -126..127."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        biased = builder.fadd(values[0], VECTOR([2.0**23 + 127] * LANES))  # leaves the exponent in the low bits
+        return builder.bitcast(builder.shl(builder.bitcast(biased, _INTEGERS), _INTEGERS([23] * LANES)), VECTOR)
+
+    return _vector(whole), emit
+
+
+@intrinsic
+def at(_: Any, pointer: Any, offset: Any) -> Any:
+    return pointer(pointer, types.intp), lambda context, builder, signature, values: builder.gep(values[0], values[1:])
+
+
+def vector_pointer(builder: Any, pointer: Any, offset: Any) -> Any:
+    return builder.bitcast(builder.gep(pointer, [offset]), VECTOR.as_pointer())
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    return builder.icmp_signed("<", _INTEGERS(list(range(LANES))), broadcast(builder, builder.trunc(count, INT32)))
+
+
+def _whole_or_masked(builder: Any, count: Any, whole: Callable[[], Any], masked: Callable[[Any], Any]) -> None:
+    if _HAS_MASKS:
+        masked(_first_lanes(builder, count))
+        return
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (then, otherwise):
+        with then:
+            whole()
+        with otherwise:
+            masked(_first_lanes(builder, count))
+
+
+@intrinsic
+def load(_: Any, pointer: Any, offset: Any) -> Any:
+    return _vector(pointer, types.intp), lambda context, builder, signature, values: builder.load(
+        vector_pointer(builder, *values), align=4
+    )
+
+
+@intrinsic
+def store(_: Any, pointer: Any, offset: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[2], vector_pointer(builder, *values[:2]), align=4)
+        return context.get_dummy_value()
+
+    return types.void(pointer, types.intp, vector), emit
+
+
+@intrinsic
+def load_first(_: Any, pointer: Any, offset: Any, count: Any) -> Any:
+    """Reads no more than `count` values; the other lanes are zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        source, result = vector_pointer(builder, *values[:2]), cgutils.alloca_once(builder, VECTOR)
+        name = f"llvm.masked.load.v{LANES}f32.p0"
+        _whole_or_masked(
+            builder,
+            values[2],
+            lambda: builder.store(builder.load(source, align=4), result),
+            lambda mask: builder.store(call_llvm(builder, name, VECTOR, source, INT32(4), mask, VECTOR(None)), result),
+        )
+        return builder.load(result)
+
+    return _vector(pointer, types.intp, types.intp), emit
+
+
+@intrinsic
+def store_first(_: Any, pointer: Any, offset: Any, count: Any, vector: Any) -> Any:
+    """Writes no more than `count` values."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        target, name = vector_pointer(builder, *values[:2]), f"llvm.masked.store.v{LANES}f32.p0"
+        _whole_or_masked(
+            builder,
+            values[2],
+            lambda: builder.store(values[3], target, align=4),
+            lambda mask: call_llvm(builder, name, ir.VoidType(), values[3], target, INT32(4), mask),
+        )
+        return context.get_dummy_value()
+
+    return types.void(pointer, types.intp, types.intp, vector), emit
+
+
+@intrinsic
+def load_strided(_: Any, pointer: Any, offset: Any, stride: Any, count: Any) -> Any:
+    """`load_first` for values that lie `stride` apart. `count` must be positive."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer, offset, stride, count = values
+        result = VECTOR(None)
+        for lane in range(LANES):
+            safe_lane = builder.select(
+                builder.icmp_signed(">", count, count.type(lane)), count.type(lane), count.type(0)
+            )
+            value = builder.load(builder.gep(pointer, [builder.add(offset, builder.mul(stride, safe_lane))]))
+            result = builder.insert_element(result, value, INT32(lane))
+        return builder.select(_first_lanes(builder, count), result, VECTOR(None))
+
+    return _vector(pointer, types.intp, types.intp, types.intp), emit

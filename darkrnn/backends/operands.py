@@ -1,0 +1,61 @@
+"""What the primitives take besides plain arrays."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any  # NumPy's or CuPy's
+
+
+class Window(NamedTuple):
+    """How a convolution or a pooling slides over a map."""
+
+    size: int = 1
+    stride_y: int = 1
+    stride_x: int = 1
+    padding: int = 0  # both sides together, before dilation
+    dilation: int = 1
+    groups: int = 1
+
+    @property
+    def lead(self) -> int:
+        """Pixels by which the first window starts outside the map."""
+        return self.padding // 2 * self.dilation
+
+    def output_size(self, height: int, width: int) -> tuple[int, int]:
+        spare = self.padding - self.size  # Darknet leaves dilation out of this
+        return (height + spare) // self.stride_y + 1, (width + spare) // self.stride_x + 1
+
+
+@dataclass
+class Filters:
+    """Convolution weights that no longer change, and whatever layouts a backend has made of them."""
+
+    weights: Array  # (K, C / groups, size, size)
+    packed: dict[str, Array] = field(default_factory=dict)
+
+
+class Affine(NamedTuple):
+    """x * gain + shift. Both are (G, C); x is read as G equal runs of rows of C channels."""
+
+    gain: Array
+    shift: Array
+
+
+class AdamStep(NamedTuple):
+    rate: float
+    beta1: float
+    beta2: float
+    epsilon: float
+    coupled_decay: float  # added to the gradient (Adam)
+    decoupled_decay: float  # taken from the weight (AdamW)
+    first_correction: float  # 1 / (1 - beta1 ** t)
+    second_correction: float
+
+
+def scrambled(keys: Array) -> Array:
+    """MurmurHash3's finaliser: nearby 32-bit keys give unrelated ones."""
+    keys = (keys ^ keys >> np.uint32(16)) * np.uint32(0x85EBCA6B)
+    keys = (keys ^ keys >> np.uint32(13)) * np.uint32(0xC2B2AE35)
+    return keys ^ keys >> np.uint32(16)

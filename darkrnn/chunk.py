@@ -1,0 +1,74 @@
+"""Private. What travels through a network: T steps of B independent streams, time-major."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Booleans of (T, B), on the host. Padding has none set, and lies only between sequences."""
+
+    start: np.ndarray
+    end: np.ndarray
+    has_input: np.ndarray
+    has_label: np.ndarray
+
+    @classmethod
+    def continuing(cls, steps: int, streams: int) -> Self:
+        """The middle of sequences: no start, no end, no padding."""
+        no, yes = np.zeros((steps, streams), bool), np.ones((steps, streams), bool)
+        return cls(no, no, yes, yes)
+
+    @classmethod
+    def whole(cls, lengths: Any, steps: int | None = None) -> Self:
+        """One whole sequence in each stream."""
+        lengths = np.asarray(lengths)
+        t = np.arange(steps or lengths.max())[:, None]
+        return cls((t == 0) & (lengths > 0), t == lengths - 1, t < lengths, t < lengths)
+
+    def __getitem__(self, index: Any) -> "Flags":
+        return Flags(self.start[index], self.end[index], self.has_input[index], self.has_label[index])
+
+    @cached_property
+    def padded(self) -> bool:
+        return not self.has_input.all()
+
+    @cached_property
+    def each_step(self) -> list["Flags"]:
+        return [self] if len(self.start) == 1 else [self[t : t + 1] for t in range(len(self.start))]
+
+    @cached_property
+    def sequences(self) -> list[np.ndarray]:
+        """The rows (t * B + b) of each whole sequence, stream by stream."""
+        streams = self.start.shape[1]
+        firsts, lasts = np.argwhere(self.start.T), np.argwhere(self.end.T)
+        return [np.arange(first, last + 1) * streams + b for (b, first), (_, last) in zip(firsts, lasts, strict=True)]
+
+
+class OneHot(NamedTuple):
+    """Rows that are all zero but for a 1 at an index. Layers look these up and never multiply them."""
+
+    indices: np.ndarray  # on the host
+    width: int
+
+
+class Images(NamedTuple):
+    """Bytes as OpenCV holds them, (N, H, W, C), and the size at which the network sees them."""
+
+    pixels: np.ndarray
+    height: int
+    width: int
+
+
+class Chunk(NamedTuple):
+    """One pass of training. Arrays are on the host, with T * B rows, or one row per sequence where time is reduced."""
+
+    inputs: np.ndarray | OneHot | Images  # arrays are (N, H, W, C)
+    truths: list[np.ndarray]  # one per loss head, or one for them all
+    flags: Flags
+    weights: np.ndarray | None = None  # of each row of truth
+    lane: int = 0  # passes of one lane continue each other's streams
+    first_stream: int = 0  # where these streams lie among those of all processes

@@ -1,0 +1,43 @@
+import logging
+from pathlib import Path
+
+import click
+
+from darkrnn.cli.common import Setup, data_option, network_options, no_memory_option, write_json
+from darkrnn.errors import DarkrnnError
+
+log = logging.getLogger(__name__)
+
+
+@click.command("test")
+@click.argument("cfg")
+@click.argument("weights")
+@data_option
+@click.option("--json", "json_file", metavar="FILE", help="Write the figures here.")
+@click.option("--plots", metavar="DIR", help="Where plots go; by default beside --json, or here.")
+@no_memory_option
+@network_options
+def command(
+    cfg: str, weights: str, data: str | None, json_file: str | None, plots: str | None, no_memory: bool, setup: Setup
+) -> None:
+    """Score a network on validation data."""
+    files = setup.open(cfg, weights)
+    from darkrnn.plots import figure
+    from darkrnn.tasks.choose import task_for
+    from darkrnn.tasks.companions import description_for
+
+    network, description = setup.load(files), description_for(files, data, needed=("valid",))
+    report = task_for(files.architecture, description).evaluate(files, network, description, not no_memory)
+    click.echo("\n".join(report.lines), err=json_file == "-")
+    if json_file:
+        write_json(json_file, report.scores)
+    for name, draw in report.plots.items():
+        path = Path(plots or Path(json_file or "").parent, f"{files.cfg.stem}_{name}.png")
+        try:
+            with figure(path) as axes:
+                draw(axes)
+            log.info(f"Plot: {path}")
+        except DarkrnnError as error:
+            if plots:
+                raise
+            log.warning(f"{error}; choose a folder with --plots")

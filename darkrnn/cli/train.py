@@ -1,0 +1,64 @@
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from darkrnn.cli.common import SEEDS, Setup, data_option, network_options, noting_signals, progress_bar
+
+if TYPE_CHECKING:
+    from darkrnn.tasks.start import Request
+    from darkrnn.training.loop import Row, Trainer
+
+log = logging.getLogger(__name__)
+
+
+@click.command("train")
+@click.argument("cfg")
+@data_option
+@click.option("--weights", metavar="FILE", help="Fine-tune from these, whole or partial.")
+@click.option("--out", metavar="DIR", help="The run's folder; by default backup/NAME.")
+@click.option(
+    "--max-batches", type=click.IntRange(1, 2**31), metavar="N", help="Updates; the rate schedule is stretched to fit."
+)
+@click.option("--seed", type=SEEDS, metavar="N", help="The same seed gives the same weights; by default 0.")
+@click.option("--resume", is_flag=True, help="Go on from the folder's checkpoint.")
+@network_options
+def command(
+    cfg: str, data: str | None, weights: str | None, out: str | None,
+    max_batches: int | None, seed: int | None, resume: bool, setup: Setup,
+) -> None:  # fmt: skip
+    """Train a network."""
+    files = setup.open(cfg, weights)
+    from darkrnn.tasks.companions import description_for
+    from darkrnn.tasks.start import Request
+    from darkrnn.training.folder import Folder
+
+    folder = Folder(Path(out) if out else Path("backup", files.cfg.stem), files.cfg.stem)
+    train(Request(files, description_for(files, data), folder, setup.device, max_batches, seed, resume))
+
+
+def train(request: "Request", after_update: "Callable[[Trainer, Row], None] | None" = None) -> None:
+    from darkrnn.tasks.start import prepared_run
+    from darkrnn.text import shown
+
+    with prepared_run(request) as trainer:
+        if trainer is None:
+            return
+        progress, recent = trainer.progress, list[float]()
+        with noting_signals() as signals:
+            with progress_bar(total=progress.max_batches, initial=progress.done, unit="update", smoothing=0.02) as bar:
+
+                def report(row: "Row") -> bool:
+                    recent[:] = [*recent[-19:], row["loss"]] if row["loss"] is not None else recent
+                    loss = shown(sum(recent) / len(recent) if recent else None)
+                    bar.set_postfix_str(f"loss {loss}, rate {row['rate']:.3g}", refresh=False)
+                    bar.update()
+                    if after_update:
+                        after_update(trainer, row)
+                    return not signals
+
+                finished = trainer.run(report)
+            stopped = f"Stopped and saved after update {progress.done}; go on with --resume."
+            log.info(f"Final weights: {request.folder.weights('final')}" if finished else stopped)

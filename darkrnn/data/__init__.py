@@ -1,0 +1,1 @@
+"""Private. From the files that users have to chunks."""

@@ -1,0 +1,81 @@
+"""Labelled clips, from the entries of a data set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from darkrnn.boxes import IGNORED
+from darkrnn.data import occlusion
+from darkrnn.data.description import OCCLUSION, Description, Entry
+from darkrnn.data.labels import LabelReader, Labels
+from darkrnn.data.live import Live, is_live
+from darkrnn.data.problems import Problems
+from darkrnn.data.sources import ImageFiles, Source, open_files
+from darkrnn.errors import DarkrnnError
+
+
+@dataclass(eq=False)
+class Clip:
+    source: Source
+    numbers: range
+    labels: Labels
+
+
+def open_source(name: str | Path, problems: Problems) -> Source:
+    if isinstance(name, str) and OCCLUSION.fullmatch(name):
+        return occlusion.Occlusion(name)
+    if isinstance(name, str) and is_live(name) and not (Path(name).is_file() or Path(name).is_dir()):
+        return Live(name)
+    return open_files(Path(name), problems)
+
+
+def load_clips(description: Description, entries: Sequence[Entry], classes: int, problems: Problems) -> list[Clip]:
+    """Fills in the description's names where only the labels know them."""
+    clips = []
+    for entry in entries:
+        source = open_source(entry.source, problems)
+        numbers = source.within(entry.frames)
+        if entry.frames and numbers != entry.frames:
+            problems.warn(entry.place, f"{source.name} ends at frame {source.count}, before frame {entry.frames[-1]}")
+        labels = _read_labels(description, entry, LabelReader(source, numbers, classes, problems))
+        if entry.labelled:
+            labels = {number: rows for number, rows in labels.items() if any(number in part for part in entry.labelled)}
+        parts = [numbers] if entry.labels and entry.labels.suffix.lower() in (".txt", ".csv") else source.clips(numbers)
+        clips += [Clip(source, part, {number: labels[number] for number in part if number in labels}) for part in parts]
+    return clips
+
+
+def _read_labels(description: Description, entry: Entry, reader: LabelReader) -> Labels:
+    source, path = reader.source, entry.labels
+    if isinstance(source, occlusion.Occlusion):
+        if reader.classes < len(occlusion.NAMES):
+            raise DarkrnnError(
+                f"{entry.place}: generated clips have 3 classes, but the cfg has {reader.classes}; give --data"
+            )
+        description.names = description.names or list(occlusion.NAMES)
+        return {number: source.labels(number) for number in reader.numbers}
+    if path is None and not isinstance(source, ImageFiles):
+        raise DarkrnnError(f"{entry.place}: a video needs labels; write a YAML file with source: and labels:")
+    if path is None or path.is_dir():
+        return reader.darknet(path)
+    if path.suffix.lower() == ".json":
+        labels, description.names = reader.coco(path, description.names)
+        return labels
+    return reader.mot(path, (len(description.names) if description.names else reader.classes) == 1)
+
+
+def all_labels(clips: Sequence[Clip]) -> np.ndarray:
+    return np.concatenate([np.zeros((0, IGNORED + 1)), *(rows for clip in clips for rows in clip.labels.values())])
+
+
+def describe_clips(clips: Sequence[Clip]) -> str:
+    frames, labelled = sum(len(clip.numbers) for clip in clips), sum(len(clip.labels) for clip in clips)
+    ignored = all_labels(clips)[:, IGNORED] > 0
+    return (
+        f"{len(clips):,} clip{'s' * (len(clips) != 1)}, {frames:,} frames"
+        + (f" ({labelled:,} labelled)" if labelled != frames else "")
+        + f", {(~ignored).sum():,} boxes"
+        + (f", {ignored.sum():,} ignore regions" if ignored.any() else "")
+    )

@@ -1,0 +1,42 @@
+"""What is wrong with a data set, gathered so that all of it can be told at once."""
+
+import logging
+from typing import NamedTuple
+
+from darkrnn.errors import DarkrnnError
+
+log = logging.getLogger(__name__)
+
+_MOST_TOLD = 5
+
+
+class Problem(NamedTuple):
+    place: str
+    message: str
+    fatal: bool
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}"
+
+
+class Problems:
+    def __init__(self) -> None:
+        self.found: dict[Problem, None] = {}  # in order, once each
+
+    def error(self, place: object, message: str) -> None:
+        self.found[Problem(str(place), message, True)] = None
+
+    def warn(self, place: object, message: str) -> None:
+        self.found[Problem(str(place), message, False)] = None
+
+    def settle(self) -> None:
+        """Logs the first warnings, and raises if there is an error."""
+        for fatal in (False, True):
+            lines = [str(problem) for problem in self.found if problem.fatal == fatal]
+            if len(lines) > _MOST_TOLD:
+                lines[_MOST_TOLD:] = [f"and {len(lines) - _MOST_TOLD} more; `darkrnn check` lists them all"]
+            if fatal and lines:
+                raise DarkrnnError("\n".join(lines))
+            for line in lines:
+                log.warning(line)
+        self.found.clear()

@@ -1,0 +1,67 @@
+"""Rows of cells, as programs and spreadsheets in any country save them."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from darkrnn.data.problems import Problems
+from darkrnn.errors import DarkrnnError
+from darkrnn.files import read_text
+
+_MOST_HEADINGS = 3  # rows of titles before the numbers
+
+
+def read_cells(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Line numbers and stripped cells, without empty rows and comments."""
+    text = read_text(path)
+    sample = [line for line in text[:20_000].split("\n") if line.strip(" \t,;") and not line.lstrip().startswith("#")]
+    delimiter = _delimiter(sample[len(sample) // 2]) if sample else " "
+    if delimiter == " ":
+        rows = ((number, line.partition("#")[0].split()) for number, line in enumerate(text.split("\n"), 1))
+    else:
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+    try:
+        for number, cells in rows:
+            if any(cells) and not cells[0].startswith(("#", "sep=")):
+                yield number, cells
+    except csv.Error as error:
+        raise DarkrnnError(f"{path}:{reader.line_num}: {error}; look for a quotation mark that is not closed") from None
+
+
+def _delimiter(line: str) -> str:
+    line = re.sub(r'"[^"]*"', "_", line).partition(" #")[0].strip()
+    if mark := next((mark for mark in "\t;" if mark in line), None):
+        return mark
+    spaced = all(re.fullmatch(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?", word) for word in line.split())  # decimal commas
+    return "," if "," in line and not (spaced and " " in line) else " "
+
+
+def number(cell: str) -> float:
+    """Raises ValueError unless the cell is a finite number, with a decimal point or comma."""
+    value = float(cell.partition("#")[0].replace(",", "."))
+    if not math.isfinite(value) or "_" in cell:
+        raise ValueError(cell)
+    return value
+
+
+def read_numbers(path: Path, problems: Problems) -> Iterator[tuple[str, list[float]]]:
+    """The place and values of each row. Rows of words before the first row of numbers are headings."""
+    headings, found = 0, False
+    for line, cells in read_cells(path):
+        cells = [part for cell in cells for part in cell.partition("#")[0].split()]
+        try:
+            values = [number(cell) for cell in cells]
+        except ValueError:
+            if not found and headings < _MOST_HEADINGS and sum(bool(re.fullmatch(r"[-+.,\d]+", c)) for c in cells) < 3:
+                headings += 1
+            else:
+                problems.error(f"{path}:{line}", f"{' '.join(cells)[:60]!r} is not a row of numbers; mend or remove it")
+            continue
+        found = True
+        yield f"{path}:{line}", values
+    if headings and not found:
+        problems.warn(path, "there are only words here and no row of numbers, so it counts as having no objects")

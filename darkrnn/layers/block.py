@@ -1,0 +1,166 @@
+"""Darknet's unit of weights: a convolution or a matrix, a bias or batch normalisation, and an activation."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from darkrnn.backends.activations import SIGN_KEEPING
+from darkrnn.backends.operands import Array, Filters, Window
+from darkrnn.backends.reference import Backend
+from darkrnn.chunk import OneHot
+from darkrnn.layers.base import Saved, Site
+from darkrnn.layers.normalization import Normalization
+from darkrnn.layers.parameter import Parameter, Tensor, bias_start
+from darkrnn.layers.run import Run
+from darkrnn.options import PJREDDIE
+
+
+class Recipe(NamedTuple):
+    """All about a block but its widths."""
+
+    site: Site
+    window: Window | None = None  # None for a matrix
+    activation: str = "linear"
+    normalize: bool = False
+    pooled: bool = False  # statistics over all the passes of an update
+    binary: bool = False  # weights
+    xnor: bool = False  # weights and input
+
+
+class Block:
+    """With several `names`, as many blocks that read one input and run as one product."""
+
+    def __init__(self, recipe: Recipe, channels: int, filters: int, names: Sequence[str] = ("",)) -> None:
+        self.recipe, self.names, self.activation = recipe, names, recipe.activation
+        self.window, site, rows = recipe.window or Window(), recipe.site, len(names) * filters
+        start: float | str = site.init
+        if site.init == "darknet" and recipe.window:
+            start = 1.0 if self.activation.startswith("normalize") else "he" if site.dialect == PJREDDIE else start
+        taps = (self.window.size,) * 2 if recipe.window else ()
+        self.weights = Parameter((rows, channels // self.window.groups, *taps), start, decays=True, parts=len(names))
+        self.biases = Parameter((rows,), bias_start(site.init), parts=len(names))
+        momentum = 0.1 if recipe.window else 0.05
+        self.normalization = (
+            Normalization(self.biases, site.dialect, momentum, recipe.pooled) if recipe.normalize else None
+        )
+        self._prepared: dict[bool, tuple[Filters, Array]] = {}
+        self._watch()
+
+    def _watch(self) -> None:
+        for tensor in self.tensors(self.names[0]):
+            tensor.parameter.caches.append(self._prepared)
+
+    def share(self, weights: Parameter, other: "Block | None" = None) -> None:
+        """Uses these weights, and the rest of `other`'s parameters, in place of its own."""
+        self.weights = weights
+        if other:
+            self.biases, self.normalization = other.biases, other.normalization
+        self._watch()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.weights.shape)
+
+    def tensors(self, name: str = "") -> list[Tensor]:
+        part, prefix, is_matrix = self.names.index(name), name and f"{name}.", self.recipe.window is None
+        biases = [Tensor(f"{prefix}biases", self.biases, part)]
+        weights = [Tensor(f"{prefix}weights", self.weights, part, matrix=is_matrix)]
+        statistics = self.normalization.tensors(prefix, part) if self.normalization else []
+        return biases + weights + statistics if is_matrix else biases + statistics + weights
+
+    def prepared(self, backend: Backend, folded: bool = True) -> tuple[Filters, Array]:
+        """Filters and bias as they are applied, made once for each value of the weights."""
+        if folded not in self._prepared:
+            weights, bias = self._as_filters(self.weights.value), self.biases.value
+            if self.recipe.binary or self.recipe.xnor:
+                weights = _signs(weights, backend) * abs(weights).mean(axis=(1, 2, 3), keepdims=True)
+            if self.normalization and folded:
+                gain, bias = self.normalization.stored()
+                weights = weights * gain.reshape(-1, 1, 1, 1)
+            self._prepared[folded] = Filters(weights), bias
+        return self._prepared[folded]
+
+    def _as_filters(self, array: Array) -> Array:
+        return array.reshape(*self.weights.shape[:2], self.window.size, self.window.size)
+
+    def forward(self, x: Array, run: Run, per_step: bool = False) -> tuple[Array, Saved]:
+        backend, seen = run.backend, _signs(x, run.backend) if self.recipe.xnor else x
+        if self.normalization and (run.training or run.learning):
+            filters, _ = self.prepared(backend, folded=False)
+            sums = self._apply(seen, filters, None, "linear", backend)
+            y, inner = self.normalization.forward(sums, self.activation, run, run.steps if per_step else 1)
+            return y, (x, seen, filters, None, inner)
+        filters, bias = self.prepared(backend)
+        if self.activation in SIGN_KEEPING or not run.recording:
+            y = self._apply(seen, filters, bias, self.activation, backend)
+            return y, (x, seen, filters, None if self.activation == "linear" else y, None)
+        sums = self._apply(seen, filters, bias, "linear", backend)
+        return backend.activate(sums, self.activation), (x, seen, filters, sums, None)
+
+    def _apply(self, x: Array, filters: Filters, bias: Array | None, activation: str, backend: Backend) -> Array:
+        if not isinstance(x, OneHot):
+            return backend.convolve(x, filters, self.window, bias, activation)
+        if "table" not in filters.packed:
+            table = backend.xp.ascontiguousarray(filters.weights[:, :, 0, 0].T)
+            filters.packed["table"] = table if bias is None else table + bias
+        return backend.activate(backend.take_rows(filters.packed["table"], x.indices)[:, None, None], activation)
+
+    def backward(self, dy: Array, saved: Saved, run: Run, propagate: bool = True) -> Array:
+        """The weights' gradient waits in the run until `add_filter_gradients`."""
+        x, seen, filters, sums, inner = saved
+        if inner is not None and self.normalization:
+            dy = self.normalization.backward(dy, inner, run)
+        elif sums is not None:
+            dy = run.backend.activation_gradient(dy, sums, self.activation)
+        if run.learning:
+            run.filter_gradients.setdefault(self, []).append((seen, dy))
+        if not propagate:
+            return None
+        dx = run.backend.convolve_input_gradient(dy, filters, self.window, x.shape)
+        return dx * (abs(x) < 1) if self.recipe.xnor else dx
+
+    def add_gradients(self, batches: list[tuple[Any, Array]], backend: Backend) -> None:
+        xs, dys = zip(*batches)
+        if not self.normalization:
+            self.biases.gradient += backend.channel_sums(backend.concatenate(dys, 0))
+        if not isinstance(xs[0], OneHot):
+            backend.add_filter_gradient(self._as_filters(self.weights.gradient), xs, dys, self.window)
+            return
+        by_token = backend.zeros(self.weights.shape[::-1])
+        for x, dy in batches:
+            backend.add_rows(by_token, x.indices, dy.reshape(len(dy), -1))
+        self.weights.gradient += by_token.T
+
+
+def add_filter_gradients(run: Run) -> None:
+    """One product for each block, however many steps used it."""
+    while run.filter_gradients:
+        block, batches = run.filter_gradients.popitem()
+        block.add_gradients(batches, run.backend)
+
+
+class Gates:
+    """Blocks of one width that read one input, with their outputs side by side. Fused wherever that is the same."""
+
+    def __init__(self, recipe: Recipe, channels: int, filters: int, names: Sequence[str]) -> None:
+        apart = (recipe.window or Window()).groups > 1 or recipe.activation.startswith("normalize")
+        groups = [[name] for name in names] if apart else [list(names)]
+        self.blocks = [Block(recipe, channels, filters, group) for group in groups]
+
+    def forward(self, x: Array, run: Run, per_step: bool = False) -> tuple[Array, Saved]:
+        outputs, saved = zip(*(block.forward(x, run, per_step) for block in self.blocks))
+        return run.backend.concatenate(outputs, -1), saved
+
+    def backward(self, dy: Array, saved: Saved, run: Run, propagate: bool = True) -> Array:
+        parts = [dy] if len(self.blocks) == 1 else run.xp.split(dy, len(self.blocks), axis=-1)
+        dxs = [block.backward(*arguments, run, propagate) for block, *arguments in zip(self.blocks, parts, saved)]
+        return sum(dxs[1:], dxs[0]) if propagate else None
+
+
+def tensors_in_order(blocks: Sequence[Block], order: Sequence[str]) -> list[Tensor]:
+    by_name = {name: block for block in blocks for name in block.names}
+    return [tensor for name in order if name in by_name for tensor in by_name[name].tensors(name)]
+
+
+def _signs(x: Array, backend: Backend) -> Array:
+    return (x > 0).astype(backend.dtype) * 2 - 1

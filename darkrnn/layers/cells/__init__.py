@@ -1,0 +1,1 @@
+"""The arithmetic of one step, shared by the sections that are built from it."""

@@ -1,0 +1,52 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from darkrnn.backends.operands import Window
+from darkrnn.cfg import Section
+from darkrnn.layers.base import (
+    Shape,
+    activation_option,
+    section,
+)
+from darkrnn.layers.block import Recipe
+from darkrnn.layers.rnn import Rnn
+from darkrnn.layers.sliding import (
+    KernelOptions,
+    check_groups,
+    check_keeps_size,
+    width_option,
+)
+from darkrnn.options import ALEXEYAB, PJREDDIE, option
+
+
+@section("crnn")
+class ConvolutionalRnn(Rnn):
+    """[rnn] with convolutions. pjreddie's has 3x3 kernels, and its own keys for the widths."""
+
+    takes_one_hot = False
+    flattens = False
+
+    @dataclass(frozen=True)
+    class Options(KernelOptions):
+        output: int = width_option("output channels", dialect=ALEXEYAB)
+        hidden: int = width_option("channels of the state", dialect=ALEXEYAB)
+        output_filters: int = width_option("output channels", dialect=PJREDDIE)
+        hidden_filters: int = width_option("channels of the state", dialect=PJREDDIE)
+        activation: str = activation_option("logistic")
+        shortcut: bool = option(False, "add h to h'")
+
+    @classmethod
+    def dialect_hint(cls, section: Section) -> str | None:
+        return None
+
+    def build(self, inputs: Sequence[Shape]) -> Shape:
+        (shape,), o = inputs, self.options
+        if self.site.dialect == PJREDDIE:
+            window, hidden, output = Window(3, padding=2), o.hidden_filters, o.output_filters
+        else:
+            window, hidden, output = o.window, o.hidden, o.output
+        check_keeps_size(self, shape, window)
+        check_groups(self, window.groups, shape.channels, hidden, output)
+        recipe = Recipe(self.site, window, o.activation, o.batch_normalize, binary=o.binary, xnor=o.xnor)
+        self.assemble(recipe, shape, hidden, output, o.activation)
+        return shape._replace(channels=output)

@@ -1,0 +1,1 @@
+"""What [yolo] and [region] share, and the deltas that Darknet trains them by."""

@@ -1,0 +1,35 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from darkrnn.layers.base import (
+    Shape,
+    section,
+)
+from darkrnn.layers.block import Recipe
+from darkrnn.layers.cells.lstm import LstmCell
+from darkrnn.layers.recurrence import CellLayer
+from darkrnn.layers.sliding import (
+    width_option,
+)
+from darkrnn.options import ALEXEYAB, PJREDDIE, option
+
+_ORDERS = {ALEXEYAB: "Wf Wi Wg Wo Uf Ui Ug Uo", PJREDDIE: "Wi Wf Wo Wg Ui Uf Uo Ug"}
+
+
+@section("lstm")
+class Lstm(CellLayer):
+    """Darknet's LSTM, over the flattened input."""
+
+    takes_one_hot = True
+    flattens = True
+
+    @dataclass(frozen=True)
+    class Options:
+        output: int = width_option("outputs")
+        batch_normalize: bool = option(False, "normalise each block, step by step")
+
+    def build(self, inputs: Sequence[Shape]) -> Shape:
+        o = self.options
+        cell = LstmCell(Recipe(self.site, normalize=o.batch_normalize), inputs[0].size, o.output)
+        self.use(cell, inputs[0], _ORDERS[self.site.dialect])
+        return inputs[0].flat(o.output)

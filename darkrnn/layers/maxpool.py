@@ -1,0 +1,62 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from darkrnn.backends.operands import Array
+from darkrnn.layers.base import (
+    Arrays,
+    Layer,
+    Saved,
+    Shape,
+    section,
+)
+from darkrnn.layers.run import Run
+from darkrnn.layers.sliding import (
+    FixedFilter,
+    PoolOptions,
+    antialiasing_option,
+    slid,
+    width_option,
+)
+from darkrnn.options import ALEXEYAB, option
+
+
+@section("maxpool")
+class MaxPool(Layer):
+    """The largest value in each window."""
+
+    @dataclass(frozen=True)
+    class Options(PoolOptions):
+        antialiasing: int = antialiasing_option()
+        maxpool_depth: bool = option(False, "pool over channels, not over pixels", dialect=ALEXEYAB)
+        out_channels: int = width_option("channels left by `maxpool_depth`", dialect=ALEXEYAB)
+
+    def build(self, inputs: Sequence[Shape]) -> Shape:
+        o, shape = self.options, inputs[0]
+        self.window = o.window._replace(stride_y=1, stride_x=1) if o.antialiasing else o.window
+        if o.maxpool_depth and o.out_channels > shape.channels:
+            raise self.error(f"the input has only {shape.channels} channels; ask for no more", "out_channels")
+        shape = shape._replace(channels=o.out_channels) if o.maxpool_depth else slid(self, shape, self.window)
+        self.blur = FixedFilter.blur(o.antialiasing, o.strides, shape.channels) if o.antialiasing else None
+        return slid(self, shape, self.blur.window) if self.blur else shape
+
+    def forward(self, inputs: Arrays, run: Run) -> tuple[Array, Saved]:
+        (x,) = inputs
+        y = self._stacked(x, run).max(axis=3) if self.options.maxpool_depth else run.backend.max_pool(x, self.window)
+        return self.blur.forward(y, run) if self.blur else y, (x, y)
+
+    def backward(self, dy: Array, saved: Saved, run: Run) -> Arrays:
+        x, y = saved
+        dy = self.blur.backward(dy, y.shape, run) if self.blur else dy
+        if not self.options.maxpool_depth:
+            return [run.backend.max_pool_gradient(dy, x, y, self.window)]
+        stacked = self._stacked(x, run)
+        is_largest = run.xp.arange(stacked.shape[3])[:, None] == stacked.argmax(axis=3)[:, :, :, None]
+        return [(dy[:, :, :, None] * is_largest).reshape(*x.shape[:3], -1)[..., : x.shape[3]]]
+
+    def _stacked(self, x: Array, run: Run) -> Array:
+        """(N, H, W, rivals, out_channels)"""
+        kept = self.options.out_channels
+        padded = run.xp.pad(x, ((0, 0), (0, 0), (0, 0), (0, -x.shape[3] % kept)), constant_values=-np.inf)
+        return padded.reshape(*x.shape[:3], -1, kept)

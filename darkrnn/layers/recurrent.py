@@ -1,0 +1,121 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from darkrnn.backends.activations import ACTIVATIONS
+from darkrnn.backends.operands import Array
+from darkrnn.chunk import OneHot
+from darkrnn.layers.base import (
+    Arrays,
+    Layer,
+    Saved,
+    Shape,
+    flattened,
+    section,
+    unflattened,
+)
+from darkrnn.layers.block import Recipe, tensors_in_order
+from darkrnn.layers.cells.elman import ElmanCell
+from darkrnn.layers.cells.gru import GruCell
+from darkrnn.layers.cells.lstm import LstmCell, LstmOptions
+from darkrnn.layers.recurrence import Cell, Recurrence
+from darkrnn.layers.reduce_time import last_steps, last_steps_gradient
+from darkrnn.layers.run import Run
+from darkrnn.layers.sliding import (
+    width_option,
+)
+from darkrnn.options import option
+
+_ORDER = [
+    "In",
+    "Self",
+    "Ui",
+    "Uf",
+    "Ug",
+    "Uo",
+    "Wi",
+    "Wf",
+    "Wg",
+    "Wo",
+    "Ur",
+    "Uz",
+    "Uh",
+    "Wr",
+    "Wz",
+    "Wh",
+]  # PyTorch's order of gates
+
+
+@section("recurrent")
+class Recurrent(Layer):
+    """The standard Elman, LSTM and GRU cells, stacked and bidirectional, as PyTorch computes them."""
+
+    takes_one_hot = True
+    remembers = True
+    resizable = False
+
+    @dataclass(frozen=True)
+    class Options:
+        cell: str = option("lstm", "the kind of cell", choices=("rnn", "lstm", "gru"))
+        output: int = width_option("size of the state in each direction")
+        layers: int = option(1, "cells on top of each other", low=1, high=64)
+        bidirectional: bool = option(False, "also read from the end; the output is twice as wide")
+        activation: str = option("tanh", "of the Elman cell, or of a gated cell's candidate", choices=ACTIVATIONS)
+        dropout: float = option(0.0, "probability of a zero between the cells", low=0, high=0.999)
+        reset_after: bool = option(True, "the GRU's reset acts after the product, as in PyTorch")
+        return_sequence: bool = option(True, "0 gives only each direction's final state")
+        remember_state: bool = option(False, "a sequence starts from the state that the one before left")
+
+    def build(self, inputs: Sequence[Shape]) -> Shape:
+        o, self.input_shape = self.options, inputs[0]
+        if o.activation.startswith("normalize"):
+            raise self.error("choose an activation that acts on each value alone, such as tanh", "activation")
+        self.looks_ahead = o.bidirectional or not o.return_sequence
+        self.stack: list[list[Recurrence]] = []
+        channels = inputs[0].size
+        for depth in range(o.layers):
+            self.stack.append([])
+            for direction in ("forward", "reverse")[: 1 + o.bidirectional]:
+                cell, name = self._cell(channels), f"{depth}.{direction}"
+                self.stack[-1].append(
+                    Recurrence(cell, f"{self.index}.{name}", direction == "reverse", o.remember_state)
+                )
+                self.tensors += [t._replace(name=f"{name}.{t.name}") for t in tensors_in_order(cell.blocks, _ORDER)]
+                self.multiply_adds += sum(block.size for block in cell.blocks)
+            channels = o.output * len(self.stack[-1])
+        return Shape(1, 1, channels, not o.return_sequence)
+
+    def _cell(self, channels: int) -> Cell:
+        o, recipe = self.options, Recipe(self.site)
+        if o.cell == "rnn":
+            return ElmanCell(recipe, channels, o.output, activation=o.activation)
+        if o.cell == "gru":
+            return GruCell(recipe, channels, o.output, o.activation, o.reset_after)
+        return LstmCell(recipe, channels, o.output, LstmOptions(o.activation, o.activation))
+
+    def forward(self, inputs: Arrays, run: Run) -> tuple[Array, Saved]:
+        x, tape = inputs[0] if isinstance(inputs[0], OneHot) else flattened(inputs[0]), []
+        for depth, directions in enumerate(self.stack):
+            x = self._dropped(x, depth, run)
+            ys, saved = zip(*(direction.forward(x, run) for direction in directions))
+            if directions is self.stack[-1] and self.shape.per_sequence:
+                ys = tuple(last_steps(y, run, position) for y, position in zip(ys, (-1, 0)))
+            x = run.backend.concatenate(ys, -1)
+            tape.append(saved)
+        return x, tape
+
+    def backward(self, dy: Array, tape: Saved, run: Run) -> Arrays:
+        for depth, directions in reversed(list(enumerate(self.stack))):
+            dys = run.xp.split(dy, len(directions), axis=-1)
+            if directions is self.stack[-1] and self.shape.per_sequence:
+                dys = [last_steps_gradient(part, run, position) for part, position in zip(dys, (-1, 0))]
+            level = run.but(propagating=True) if depth else run
+            dxs = [direction.backward(*arguments, level) for direction, *arguments in zip(directions, dys, tape[depth])]
+            if not level.propagating:
+                return [None]
+            dy = self._dropped(sum(dxs[1:], dxs[0]), depth, run)
+        return [unflattened(dy, self.input_shape[:3])]
+
+    def _dropped(self, x: Array, depth: int, run: Run) -> Array:
+        if not (depth and run.training and self.options.dropout):
+            return x
+        return run.backend.dropout(x, run.frame_keys(self.index + (depth << 16)), self.options.dropout)

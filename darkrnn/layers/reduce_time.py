@@ -1,0 +1,75 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from darkrnn.backends.operands import Array
+from darkrnn.layers.base import (
+    Arrays,
+    Layer,
+    Saved,
+    Shape,
+    section,
+    unflattened,
+)
+from darkrnn.layers.run import Run
+from darkrnn.options import option
+
+
+@section("reduce_time")
+class ReduceTime(Layer):
+    """One value for each whole sequence."""
+
+    looks_ahead = True
+
+    @dataclass(frozen=True)
+    class Options:
+        mode: str = option(
+            "last", "`flatten` needs sequences of `time_steps`", choices=("last", "mean", "max", "flatten")
+        )
+
+    def build(self, inputs: Sequence[Shape]) -> Shape:
+        (shape,) = inputs
+        if shape.per_sequence:
+            raise self.error("time is already reduced here; remove this layer")
+        shape = shape.flat(shape.size * self.site.time_steps) if self.options.mode == "flatten" else shape
+        return shape._replace(per_sequence=True)
+
+    def forward(self, inputs: Arrays, run: Run) -> tuple[Array, Saved]:
+        (x,), mode, backend = inputs, self.options.mode, run.backend
+        if mode == "last":
+            return last_steps(x, run), (x.shape, None, None)
+        lengths = np.array([len(rows) for rows in run.flags.sequences])
+        if mode == "flatten" and (wrong := lengths[lengths != self.site.time_steps]).size:
+            raise self.error(
+                f"flatten needs sequences of time_steps={self.site.time_steps}, but one has {wrong[0]} steps"
+            )
+        rows = np.stack([np.pad(rows, (0, lengths.max() - len(rows)), "edge") for rows in run.flags.sequences])
+        steps = x[backend.indices(rows)]  # (sequences, longest, H, W, C); short ones repeat their last step
+        if mode == "flatten":
+            return steps.transpose(0, 1, 4, 2, 3).reshape(len(rows), 1, 1, -1), (x.shape, rows, None)
+        if mode == "max":
+            shares = run.xp.arange(rows.shape[1]).reshape(-1, 1, 1, 1) == steps.argmax(axis=1)[:, None]
+        else:
+            shares = backend.from_host((np.arange(rows.shape[1]) < lengths[:, None]) / lengths[:, None])
+            shares = shares.reshape(*rows.shape, 1, 1, 1)
+        return (steps * shares).sum(axis=1), (x.shape, rows, shares)
+
+    def backward(self, dy: Array, saved: Saved, run: Run) -> Arrays:
+        shape, rows, shares = saved
+        if rows is None:
+            return [last_steps_gradient(dy, run)]
+        dsteps = unflattened(dy.reshape(rows.size, -1), shape[1:]) if shares is None else dy[:, None] * shares
+        dx = run.backend.zeros(shape)
+        run.backend.add_rows(dx.reshape(len(dx), -1), rows.ravel(), dsteps.reshape(rows.size, -1))
+        return [dx]
+
+
+def last_steps(x: Array, run: Run, position: int = -1) -> Array:
+    return x[run.backend.indices(np.array([rows[position] for rows in run.flags.sequences]))]
+
+
+def last_steps_gradient(dy: Array, run: Run, position: int = -1) -> Array:
+    dx = run.backend.zeros((run.steps * run.streams, *dy.shape[1:]))
+    dx[run.backend.indices(np.array([rows[position] for rows in run.flags.sequences]))] = dy
+    return dx

@@ -1,0 +1,109 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from darkrnn import boxes
+from darkrnn.backends.activations import logistic
+from darkrnn.backends.operands import Array
+from darkrnn.layers.base import (
+    Arrays,
+    Saved,
+    Shape,
+    section,
+)
+from darkrnn.layers.heads.base import BOX_ENTRIES, OBJECTNESS, DetectionHead, DetectionOptions
+from darkrnn.layers.heads.targets import Targets, centred, rounds
+from darkrnn.layers.run import Run
+from darkrnn.options import PJREDDIE, option
+
+_WARM_UP_FRAMES = 12800  # until then, idle boxes are pulled toward their anchors
+
+
+@section("region")
+class Region(DetectionHead):
+    """YOLOv2's detection head. AlexeyAB's output is flat, in the order (H, W, anchors, entries), with x and y raw."""
+
+    refused_keys: ClassVar = {"tree": "class trees are not supported"}
+    unused_keys: ClassVar = {"absolute": "Darknet never uses it either", "map": "classes keep their own numbers"}
+
+    @dataclass(frozen=True)
+    class Options(DetectionOptions):
+        anchors: tuple[float, ...] | None = option(None, "`num` widths and heights, in cells", low=1e-6)
+        coords: int = option(4, "numbers in a box", low=4, high=4)
+        softmax: bool = option(False, "classes exclude each other")
+        thresh: float = option(0.5, "a prediction that overlaps an object this much is not background")
+        bias_match: bool = option(False, "an object picks its anchor by the anchors' shapes, not the predictions'")
+        rescore: bool = option(False, "objectness learns the IoU")
+        coord_scale: float = option(1.0, "weight of boxes")
+        object_scale: float = option(1.0, "weight of objects")
+        noobject_scale: float = option(1.0, "weight of background")
+        class_scale: float = option(1.0, "weight of classes")
+
+    def build(self, inputs: Sequence[Shape]) -> Shape:
+        self.use_anchors(inputs[0], None)
+        self.original, self.grid = self.site.dialect == PJREDDIE, inputs[0][:2]
+        self.logistic_entries = np.zeros(self.entries, bool)
+        self.logistic_entries[:2], self.logistic_entries[OBJECTNESS] = self.original, True
+        self.logistic_entries[BOX_ENTRIES:] = self.original and not self.options.softmax
+        return inputs[0] if self.original else inputs[0].flat()
+
+    def forward(self, inputs: Arrays, run: Run) -> tuple[Array, Saved]:
+        x = inputs[0].reshape(*inputs[0].shape[:3], -1, self.entries)
+        y = run.xp.where(run.xp.asarray(self.logistic_entries), run.backend.activate(x, "logistic"), x)
+        if self.options.softmax:
+            y[..., BOX_ENTRIES:] = run.backend.softmax(x[..., BOX_ENTRIES:], 1.0)
+        return y.reshape(inputs[0].shape if self.original else (len(y), 1, 1, -1)), (y, run.xp)
+
+    def backward(self, dy: Array, saved: Saved, run: Run) -> Arrays:
+        y = saved[0]
+        dy = dy.reshape(y.shape)
+        dx = run.xp.where(run.xp.asarray(self.logistic_entries), dy * y * (1 - y), dy)
+        if self.options.softmax:
+            p, dp = y[..., BOX_ENTRIES:], dy[..., BOX_ENTRIES:]
+            dx[..., BOX_ENTRIES:] = p * (dp - (dp * p).sum(axis=-1, keepdims=True))
+        return [dx.reshape(*y.shape[:3], -1)]
+
+    def predictions(self, y: Array, saved: Saved = None) -> Array:
+        entries, xp = saved or (y.reshape(len(y), *self.grid, -1, self.entries), np)
+        return entries if self.original else xp.concatenate([logistic(xp, entries[..., :2]), entries[..., 2:]], axis=-1)
+
+    def anchor_fractions(self, grid: Sequence[int], input_size: tuple[int, int]) -> np.ndarray:
+        return self.anchors / grid[::-1]
+
+    def loss(self, y: Array, saved: Saved, truth: np.ndarray, weights: np.ndarray, run: Run) -> tuple[Array, Array]:
+        o, predictions = self.options, self.predictions(y, saved)
+        targets, predicted = Targets(truth, weights, predictions.shape[1:3]), self.all_boxes(predictions, run)
+        entries = predictions.reshape(-1, self.entries)
+        delta = run.backend.zeros(entries.shape)
+        is_background = (targets.best_overlaps(predicted, run)[0] <= o.thresh) & ~targets.excused(predicted, run)
+        delta[:, OBJECTNESS] = -o.noobject_scale * entries[:, OBJECTNESS] * is_background.ravel()
+        if run.seen < _WARM_UP_FRAMES:
+            delta[:, :4] = 0.01 * (run.backend.from_host([0.5, 0.5, 0, 0]) - entries[:, :4])
+        for chosen in rounds(targets.places):
+            self._positives(delta, entries, predicted.reshape(-1, o.num, 4), targets, chosen, run)
+        if not self.original:
+            for squashed in (np.s_[:, :2], np.s_[:, OBJECTNESS]):
+                delta[squashed] *= entries[squashed] * (1 - entries[squashed])
+        delta = delta.reshape(*predictions.shape[:3], -1) * run.row_mask(weights)
+        return run.backend.squared_norm(delta), -delta
+
+    def _positives(
+        self, delta: Array, entries: Array, predicted: Array, targets: Targets, chosen: Any, run: Run
+    ) -> None:
+        o, xp, backend = self.options, run.xp, run.backend
+        rows, cells = backend.from_host(targets.rows[chosen]), backend.indices(targets.places[chosen])
+        anchors = backend.from_host(self.anchors / targets.grid)
+        shapes = anchors[None] if o.bias_match else predicted[cells][..., 2:]
+        slots = boxes.iou(centred(shapes, xp), centred(rows[:, None, 2:4], xp), xp).argmax(axis=1)
+        at = cells * o.num + slots
+        offsets = backend.from_host(targets.rows[chosen, :2] * targets.grid - targets.cells[chosen])
+        box = xp.concatenate([offsets, xp.log(rows[:, 2:4] / anchors[slots])], axis=1) - entries[at, :4]
+        objectness = boxes.iou(predicted[cells, slots], rows, xp) if o.rescore else 1
+        parts = [
+            o.coord_scale * box * (2 - boxes.area(rows)[:, None] if self.original else 1),
+            o.object_scale * (objectness - entries[at, OBJECTNESS])[:, None],
+            o.class_scale * ((rows[:, boxes.CLASS, None] == xp.arange(o.classes)) - entries[at, BOX_ENTRIES:]),
+        ]
+        delta[at] = xp.concatenate(parts, axis=1)

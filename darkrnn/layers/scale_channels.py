@@ -1,0 +1,17 @@
+from dataclasses import dataclass
+
+from darkrnn.layers.base import Shape, section
+from darkrnn.layers.sam import Sam
+from darkrnn.options import option
+
+
+@section("scale_channels")
+class ScaleChannels(Sam):
+    """Multiplies an earlier map by the previous layer's gate for each channel."""
+
+    @dataclass(frozen=True)
+    class Options(Sam.Options):
+        scale_wh: bool = option(False, "a gate for each pixel instead")
+
+    def gate_shape(self, features: Shape) -> Shape:
+        return features._replace(channels=1) if self.options.scale_wh else features.flat(features.channels)

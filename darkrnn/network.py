@@ -1,0 +1,231 @@
+"""Private. The runner: takes a chunk forward and backward through the layers, and owns their parameters."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from darkrnn.backends.operands import Array
+from darkrnn.backends.reference import Backend
+from darkrnn.chunk import Chunk, Flags, Images, OneHot
+from darkrnn.errors import DarkrnnError
+from darkrnn.layers.base import INPUT, Head, Layer, Saved
+from darkrnn.layers.block import add_filter_gradients
+from darkrnn.layers.parameter import Parameter, Tensor
+from darkrnn.layers.run import Run
+from darkrnn.parser import Architecture
+from darkrnn.schedule import Loop
+from darkrnn.weights import VERSIONS, Header, write_weights
+
+Carry = dict[str, tuple[Array, ...]]  # the state of a set of streams
+Watcher = Callable[[Layer, Array], None]  # sees each layer's output
+
+
+class Mode(NamedTuple):
+    training: bool = False
+    learning: bool = False
+    propagating: bool = False
+
+
+_INFERENCE = Mode()
+
+
+class Network:
+    def __init__(self, architecture: Architecture, backend: Backend) -> None:
+        self.architecture, self.backend = architecture, backend
+        self.layers, self.settings = architecture.layers, architecture.settings
+        self.header = Header(VERSIONS[architecture.dialect])
+        self.output = architecture.output.index
+        self.parameters = list(dict.fromkeys(p for layer in self.layers for p in [*layer.parameters, *layer.borrowed]))
+        last_reader = {
+            index: position
+            for position, stage in enumerate(architecture.stages)
+            for layer in _members(stage)
+            for index in (layer.index, *layer.sources)
+        }
+        self.spent: list[list[int]] = [[] for _ in architecture.stages]  # outputs that no later stage reads
+        for index, position in last_reader.items():
+            self.spent[position].append(index)
+        self.takes_one_hot = all(
+            isinstance(stage, Layer) and stage.takes_one_hot
+            for stage in architecture.stages
+            if any(INPUT in layer.sources for layer in _members(stage))
+        )
+
+    # Parameters
+
+    def initialize(self, seed: int, known: Iterable[tuple[Tensor, np.ndarray]] = ()) -> None:
+        """Gives every parameter its known values, or fresh ones."""
+        loaded: dict[Parameter, dict[int, np.ndarray]] = {}
+        for tensor, values in known:
+            loaded.setdefault(tensor.parameter, {})[tensor.part] = values
+        for number, parameter in enumerate(self.parameters):
+            if parts := loaded.pop(parameter, None):
+                value = np.concatenate([parts[part] for part in range(parameter.parts)])
+            else:
+                value = parameter.initial_value(np.random.default_rng([seed, number]))
+            parameter.assign(self.backend.from_host(np.ascontiguousarray(value)))
+
+    def read(self, tensor: Tensor, values: Mapping[Parameter, Array] | None = None) -> np.ndarray:
+        return self.backend.to_host((values or {}).get(tensor.parameter, tensor.parameter.value)[tensor.rows])
+
+    def write(self, tensor: Tensor, values: np.ndarray) -> None:
+        tensor.parameter.value[tensor.rows] = self.backend.from_host(values)
+        tensor.parameter.changed()
+
+    def save(self, path: Path, values: Mapping[Parameter, Array] | None = None) -> None:
+        """`values` stand in for the parameters' own."""
+        write_weights(path, self.header, ((t, self.read(t, values)) for t in self.architecture.tensors.values()))
+
+    # Passes
+
+    def infer(
+        self, inputs: Any, flags: Flags, state: Carry, wanted: Collection[int] = (), watcher: Watcher | None = None
+    ) -> dict[int, Array]:
+        """The outputs of the wanted layers, by default the last."""
+        x, run = self.begin(inputs, flags, state)
+        return Pass(self, run, None, wanted or (self.output,), watcher).forward(x)
+
+    def begin(self, inputs: np.ndarray | OneHot | Images, flags: Flags, state: Carry) -> tuple[Array, Run]:
+        x: Array
+        if isinstance(inputs, Images):
+            x = self.backend.read_images(*inputs)
+        elif not isinstance(inputs, OneHot):
+            x = self.backend.from_host(inputs)
+        elif self.takes_one_hot:
+            x = inputs
+        else:
+            ones = self.backend.indices(inputs.indices)[:, None] == self.backend.xp.arange(inputs.width)
+            x = ones.astype(self.backend.dtype)[:, None, None]
+        return x, Run(self.backend, flags, state, (1, 1) if isinstance(x, OneHot) else x.shape[1:3])
+
+    def add_gradients(
+        self, chunk: Chunk, x: Array, run: Run, modes: list[Mode], watcher: Watcher | None = None
+    ) -> Array:
+        """Adds one chunk's gradient to the parameters'. Returns its loss, summed over rows and averaged over heads."""
+        heads = self.architecture.heads
+        if not heads:
+            raise DarkrnnError("this network has no loss to train by; end it with [yolo], [softmax] or [cost]")
+        step = Pass(self, run, modes, [head.index for head in heads], watcher)
+        outputs, total = step.forward(x), self.backend.zeros(())
+        for head, truth in zip(heads, chunk.truths * len(heads) if len(chunk.truths) == 1 else chunk.truths):
+            head_run = step.run_for(head.index)
+            weights = head_run.flags.has_label.ravel() * (1.0 if chunk.weights is None else _weights_for(head, chunk))
+            loss, gradient = head.loss(outputs.pop(head.index), step.tape.get(head.index), truth, weights, head_run)
+            total = total + loss / len(heads)
+            if modes[head.index].propagating:
+                _add(step.gradients, head.delta_target, gradient, self.backend)
+        step.backward()
+        return total
+
+
+def _weights_for(head: Head, chunk: Chunk) -> np.ndarray:
+    assert chunk.weights is not None
+    return chunk.weights[[rows[-1] for rows in chunk.flags.sequences]] if head.shape.per_sequence else chunk.weights
+
+
+class Pass:
+    """One chunk on its way through the stages. Without `modes` nothing is kept for a way back."""
+
+    def __init__(
+        self, network: Network, run: Run, modes: list[Mode] | None, wanted: Collection[int], watcher: Watcher | None
+    ) -> None:
+        self.network, self.run, self.modes, self.wanted, self.watcher = network, run, modes, wanted, watcher
+        self.reduced = run.per_sequence() if any(layer.shape.per_sequence for layer in network.layers) else run
+        self.tape: dict[int, Saved] = {}
+        self.gradients: dict[int, Array] = {}
+
+    def run_for(self, source: int) -> Run:
+        """For a layer that reads `source`."""
+        is_reduced = self.reduced is not self.run and self.network.architecture.shape_of(source).per_sequence
+        return self.reduced if is_reduced else self.run
+
+    def forward(self, x: Array) -> dict[int, Array]:
+        outputs = {INPUT: x}
+        for stage, spent in zip(self.network.architecture.stages, self.network.spent):
+            if isinstance(stage, Loop):
+                self._loop_forward(stage, outputs)
+            else:
+                self._forward(stage, outputs, self.run_for(stage.sources[0]), self.tape)
+            for index in spent:
+                if index not in self.wanted:
+                    del outputs[index]
+        return outputs
+
+    def backward(self) -> None:
+        for stage in reversed(self.network.architecture.stages):
+            if isinstance(stage, Loop):
+                self._loop_backward(stage)
+            else:
+                self._backward(stage, self.gradients, self.run_for(stage.sources[0]), self.tape)
+            add_filter_gradients(self.run)
+
+    def _forward(self, layer: Layer, outputs: dict[int, Array], run: Run, tape: dict[int, Saved]) -> None:
+        if self.modes:
+            run.training, run.learning, run.propagating = self.modes[layer.index]
+        outputs[layer.index], saved = layer.forward([outputs[source] for source in layer.sources], run)
+        if self.modes and (run.recording or layer.index in self.wanted):
+            tape[layer.index] = saved
+        if self.watcher:
+            self.watcher(layer, outputs[layer.index])
+
+    def _backward(self, layer: Layer, gradients: dict[int, Array], run: Run, tape: dict[int, Saved]) -> None:
+        run.training, run.learning, run.propagating = self.modes[layer.index] if self.modes else _INFERENCE
+        dy, saved = gradients.pop(layer.index, None), tape.pop(layer.index, None)
+        if dy is not None and run.recording:
+            for source, dx in zip(layer.sources, layer.backward(dy, saved, run)):
+                if run.propagating:
+                    _add(gradients, source, dx, run.backend)
+
+    def _loop_forward(self, loop: Loop, outputs: dict[int, Array]) -> None:
+        members, streams = _members(loop), self.run.streams
+        outside = {source for layer in members for source in layer.sources} - {layer.index for layer in members}
+        steps, tapes = [], []
+        for t in range(self.run.steps)[:: -1 if loop.reverse else 1]:
+            run, tape = self.run.at(t), dict[int, Saved]()
+            step = {source: outputs[source][t * streams : (t + 1) * streams] for source in outside}
+            step |= {delay.index: delay.emit(run) for delay in loop.delays}
+            for layer in loop.body:
+                self._forward(layer, step, run, tape)
+            for delay in loop.delays:
+                delay.absorb(step[delay.sources[0]], run)
+            steps.append(step)
+            tapes.append((t, tape))
+        self.tape[members[0].index] = tapes
+        for layer in members:
+            parts = [step[layer.index] for step in steps]
+            outputs[layer.index] = self.run.backend.concatenate(parts[::-1] if loop.reverse else parts, 0)
+
+    def _loop_backward(self, loop: Loop) -> None:
+        members, streams, backend = _members(loop), self.run.streams, self.run.backend
+        whole = {layer.index: self.gradients.pop(layer.index) for layer in members if layer.index in self.gradients}
+        tapes, outside = self.tape.pop(members[0].index), dict[int, Array]()
+        for t, tape in reversed(tapes if whole else []):
+            run, rows = self.run.at(t), slice(t * streams, (t + 1) * streams)
+            step = {index: gradient[rows] for index, gradient in whole.items()}
+            for delay in loop.delays:
+                if (
+                    self.modes
+                    and self.modes[delay.index].propagating
+                    and (dx := delay.absorb_gradient(run)) is not None
+                ):
+                    _add(step, delay.sources[0], dx, backend)
+            for layer in reversed(loop.body):
+                self._backward(layer, step, run, tape)
+            for delay in loop.delays:
+                delay.emit_gradient(step.pop(delay.index, None), run)
+            for source, dx in step.items():
+                if source not in outside:
+                    outside[source] = backend.zeros((self.run.steps * streams, *dx.shape[1:]))
+                outside[source][rows] = dx
+        for source, dx in outside.items():
+            _add(self.gradients, source, dx, backend)
+
+
+def _members(stage: Layer | Loop) -> list[Layer]:
+    return [*stage.delays, *stage.body] if isinstance(stage, Loop) else [stage]
+
+
+def _add(gradients: dict[int, Array], index: int, gradient: Array, backend: Backend) -> None:
+    gradients[index] = backend.add(gradients[index], gradient) if index in gradients else gradient

@@ -1,0 +1,1 @@
+"""Private. What a network is for: its training data, its scores and its outputs."""

@@ -1,0 +1,71 @@
+"""Small files that go with a weights file: class names, a vocabulary, a table's columns."""
+
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from darkrnn.data.description import Description, read_description, read_names
+from darkrnn.data.generated import generated_description
+from darkrnn.errors import DarkrnnError
+from darkrnn.files import read_text, replacing
+from darkrnn.loading import Files
+
+NOTES = ".model.json"
+_VERSION = 1
+
+
+def find_companion(files: Files, suffix: str) -> Path | None:
+    """Beside the weights or the cfg, under the name of either; `_final` and the like do not count."""
+    weights = files.weights.path if files.weights else files.cfg
+    stems = weights.stem, re.sub(r"_(last|best|final|ema|\d+)$", "", weights.stem), files.cfg.stem
+    candidates = [*(weights.with_name(stem + suffix) for stem in stems), files.cfg.with_name(files.cfg.stem + suffix)]
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def class_names(files: Files) -> list[str] | None:
+    if path := find_companion(files, ".names"):
+        return read_names(path)
+    with suppress(DarkrnnError):  # the training data need not be on this machine
+        return description_for(files, None, needed=()).names
+    return None
+
+
+def save_names(path: Path, names: list[str]) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text("".join(" ".join(name.split()) + "\n" for name in names), encoding="utf-8")
+
+
+def read_notes(files: Files) -> dict[str, Any]:
+    """What training learnt of the data besides the weights; empty if there is no such file."""
+    if not files.weights or not (path := find_companion(files, NOTES)):
+        return {}
+    try:
+        notes = json.loads(read_text(path))
+        if notes["version"] > _VERSION:
+            raise DarkrnnError(f"{path}: a later release wrote this file; upgrade darkrnn")
+    except (json.JSONDecodeError, KeyError, TypeError, RecursionError):
+        raise DarkrnnError(f"{path}: this file is damaged; copy it again from the training folder") from None
+    return notes
+
+
+def save_notes(path: Path, notes: dict[str, Any]) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps({"version": _VERSION, **notes}, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def description_for(files: Files, data: str | None, needed: tuple[str, ...] = ("train", "valid")) -> Description:
+    """The data that the user names, or else the cfg's own."""
+    default = files.architecture.settings.data
+    if (data or default or "").startswith("generated:"):
+        return read_description(generated_description(data or default or ""), needed)
+    if data:
+        return read_description(Path(data), needed)
+    if not default:
+        raise DarkrnnError(f"{files.cfg}: this cfg names no data; give --data FILE, or data= in [net]")
+    is_flag = files.architecture.sections[0].place_of("data").startswith("--set")
+    path = Path(default) if is_flag else files.cfg.parent / default.replace("\\", "/")
+    if not path.exists():
+        raise files.architecture.error(f"data={default}: {path} does not exist; mend the path, or give --data", "data")
+    return read_description(path, needed)

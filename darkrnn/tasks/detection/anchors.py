@@ -1,0 +1,45 @@
+"""Anchors that suit a set of boxes: k-means with IoU for a distance."""
+
+import numpy as np
+
+from darkrnn import boxes
+from darkrnn.errors import DarkrnnError
+from darkrnn.layers.heads.targets import centred
+
+_STARTS = 10
+_ROUNDS = 200
+_MOST_BOXES = 20_000
+
+
+def fit_anchors(sizes: np.ndarray, count: int) -> tuple[np.ndarray, float]:
+    """Widths and heights by rising area, and the boxes' mean IoU with their best anchor."""
+    rng = np.random.default_rng(0)
+    sizes = sizes[rng.permutation(len(sizes))[:_MOST_BOXES]]
+    distinct = np.unique(sizes, axis=0)
+    if len(distinct) < count:
+        raise DarkrnnError(
+            f"{count} anchors need as many different boxes, but the data has {len(distinct)}; ask for fewer"
+        )
+    anchors = max(
+        (_settled(sizes, rng.choice(distinct, count, replace=False)) for _ in range(_STARTS)),
+        key=lambda a: fit(sizes, a),
+    )
+    return anchors[np.argsort(anchors.prod(axis=1))], fit(sizes, anchors)
+
+
+def fit(sizes: np.ndarray, anchors: np.ndarray) -> float:
+    return float(_overlaps(sizes, anchors).max(axis=1).mean())
+
+
+def _overlaps(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    return boxes.iou(centred(sizes)[:, None], centred(anchors))
+
+
+def _settled(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    for _ in range(_ROUNDS):
+        nearest = _overlaps(sizes, anchors).argmax(axis=1)
+        moved = np.array([sizes[nearest == i].mean(axis=0) if i in nearest else old for i, old in enumerate(anchors)])
+        if np.allclose(moved, anchors, rtol=1e-3):
+            break
+        anchors = moved
+    return anchors

@@ -1,0 +1,91 @@
+"""From an image to the objects in it."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from darkrnn.backends.operands import Array
+from darkrnn.chunk import Flags
+from darkrnn.data.images import with_channels
+from darkrnn.errors import DarkrnnError
+from darkrnn.network import Carry, Network
+from darkrnn.options import PJREDDIE
+from darkrnn.parser import Architecture
+from darkrnn.tasks.detection.nms import suppress
+from darkrnn.tasks.detection.results import Detection
+
+log = logging.getLogger(__name__)
+
+_ONE_FRAME = Flags.continuing(1, 1)
+
+
+def check_detector(architecture: Architecture) -> None:
+    heads = architecture.detection_heads
+    if not heads:
+        raise DarkrnnError("this network has no [yolo] or [region], so it detects nothing; use step or run")
+    if layer := architecture.looking_ahead:
+        raise layer.error(f"{layer} looks ahead in time, but a detector takes one frame after another; remove it")
+    if architecture.input_shape.channels not in (1, 3):
+        raise architecture.error("images have 1 or 3 channels; set channels to one of those", "channels")
+    if odd := next((head for head in heads if head.options.classes != heads[0].options.classes), None):
+        raise odd.error(f"{heads[0]} has classes={heads[0].options.classes}; give every head the same", "classes")
+
+
+def letterboxes(architecture: Architecture) -> bool:
+    chosen = architecture.settings.letter_box
+    return architecture.dialect == PJREDDIE if chosen is None else chosen
+
+
+def fitted_input(network: Network, image: np.ndarray, letterbox: bool) -> tuple[Array, np.ndarray, np.ndarray]:
+    """The image as Darknet shows it to a network, and the origin and extent that it takes up there, in fractions."""
+    height, width, channels, _ = network.architecture.input_shape
+    pixels, (own_height, own_width) = with_channels(image, channels)[None], image.shape[:2]
+    if not letterbox:
+        return network.backend.read_images(pixels, height, width), np.zeros(2), np.ones(2)
+    is_wide = width * own_height < height * own_width
+    across, down = (
+        (width, max(own_height * width // own_width, 1))
+        if is_wide
+        else (max(own_width * height // own_height, 1), height)
+    )
+    canvas, left, top = network.backend.empty((1, height, width, channels)), (width - across) // 2, (height - down) // 2
+    canvas.fill(0.5)
+    canvas[:, top : top + down, left : left + across] = network.backend.read_images(pixels, down, across)
+    extent = np.array([across / width, down / height])
+    return canvas, (1 - extent) / 2, extent
+
+
+class Detector:
+    def __init__(self, network: Network, names: Sequence[str] | None) -> None:
+        check_detector(network.architecture)
+        self.network, self.heads = network, network.architecture.detection_heads
+        last = self.heads[-1].options
+        self.classes, self.letterbox = last.classes, letterboxes(network.architecture)
+        self.names = [*(names or ())[: self.classes], *map(str, range(len(names or ()), self.classes))]
+        self._power = {"greedynms": 0.6, "diounms": getattr(last, "beta_nms", None)}.get(getattr(last, "nms_kind", ""))
+
+    def find(self, image: np.ndarray, state: Carry, threshold: float, overlap: float) -> np.ndarray:
+        """Rows of box, class and score, best first. Boxes are in fractions of the image."""
+        network = self.network
+        x, origin, extent = fitted_input(network, image, self.letterbox)
+        outputs = network.infer(x, _ONE_FRAME, state, [head.index for head in self.heads])
+        each = [
+            head.candidates(network.backend.to_host(outputs[head.index])[0], x.shape[1:3], threshold)
+            for head in self.heads
+        ]
+        candidates, scores = map(np.concatenate, zip(*each))
+        candidates[:, :2], candidates[:, 2:] = (candidates[:, :2] - origin) / extent, candidates[:, 2:] / extent
+        return suppress(candidates, scores, threshold, overlap, self._power)
+
+    def describe(self, found: np.ndarray, shape: Sequence[int]) -> list[Detection]:
+        height, width = shape[:2]
+        return [
+            Detection(
+                int(kind),
+                self.names[int(kind)],
+                score,
+                ((x - w / 2) * width, (y - h / 2) * height, w * width, h * height),
+            )
+            for x, y, w, h, kind, score in found.tolist()
+        ]

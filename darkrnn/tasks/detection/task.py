@@ -1,0 +1,140 @@
+"""Training and testing a detector."""
+
+import logging
+from collections import defaultdict
+from contextlib import closing
+from pathlib import Path
+
+from darkrnn import boxes
+from darkrnn.chunk import Chunk
+from darkrnn.data.clips import Clip, all_labels, describe_clips, load_clips
+from darkrnn.data.description import Description
+from darkrnn.data.problems import Problems
+from darkrnn.data.sampler import DetectionSampler, Framing
+from darkrnn.errors import DarkrnnError
+from darkrnn.loading import Files
+from darkrnn.network import Network
+from darkrnn.parser import Architecture
+from darkrnn.tasks.companions import class_names, find_companion, save_names
+from darkrnn.tasks.detection.detector import Detector, check_detector, letterboxes
+from darkrnn.tasks.detection.outputs import Annotations, Result
+from darkrnn.tasks.detection.scoring import SCORING, figures, report, score
+from darkrnn.tasks.detection.stream import Policy, detect_along
+from darkrnn.tasks.report import Report
+from darkrnn.training.folder import Folder
+from darkrnn.training.job import Job, Scores
+
+log = logging.getLogger(__name__)
+
+_PREVIEW_FRAMES = 256
+
+
+def read_clips(
+    architecture: Architecture, description: Description, problems: Problems
+) -> tuple[list[Clip], list[Clip]]:
+    """For training and for validation, with all their faults noted."""
+    check_detector(architecture)
+    head = architecture.detection_heads[-1]
+    train, valid = (
+        load_clips(description, part, head.options.classes, problems) for part in (description.train, description.valid)
+    )
+    if description.names and len(description.names) != head.options.classes:
+        counts = f"{len(description.names)} names, but {head.site.section.place_of('classes')} has classes={head.options.classes}"
+        (problems.error if len(description.names) > head.options.classes else problems.warn)(description.path, counts)
+    if not (all_labels(train)[:, boxes.IGNORED] == 0).any():
+        problems.error(description.path, "the training data has no boxes; check train and the paths of its labels")
+    seen = defaultdict(set)
+    for clip in train:
+        for number in clip.labels:
+            key, frame = _identity(clip, number)
+            seen[key].add(frame)
+    shared = [
+        key for clip in valid for key, frame in (_identity(clip, n) for n in clip.labels) if frame in seen.get(key, ())
+    ]
+    if shared:
+        problems.warn(shared[0], f"{len(shared)} validation frames are also trained on, so the scores will flatter")
+    return train, valid
+
+
+def _identity(clip: Clip, number: int) -> tuple[Path, int]:
+    path = clip.source.file_of(number)
+    return (path.absolute(), 0) if path else (Path(clip.source.name).absolute(), number)
+
+
+def framing_of(architecture: Architecture) -> Framing:
+    head, s = architecture.detection_heads[-1], architecture.settings
+    rescaling = 1.4 if head.options.random == 1 else max(head.options.random, 1)
+    if rescaling > 1 and (fixed := next((layer for layer in architecture.layers if not layer.resizable), None)):
+        log.warning(f"{head.site.section.place_of('random')}: random has no effect, since {fixed} takes one size only")
+        rescaling = 1
+    if architecture.remembers and s.track is False:
+        log.warning(f"{architecture.sections[0].place_of('track')}: with track=0 the network's memory learns nothing")
+    on_clips = architecture.remembers if s.track is None else s.track
+    return Framing(head.options.jitter, head.options.resize, rescaling, letterboxes(architecture), on_clips)
+
+
+class DetectionJob(Job):
+    def __init__(self, files: Files, description: Description, seed: int, problems: Problems) -> None:
+        architecture, s = files.architecture, files.architecture.settings
+        train, self.valid = read_clips(architecture, description, problems)
+        problems.settle()
+        self.names, framing = description.names, framing_of(architecture)
+        self.sampler = DetectionSampler(train, s, framing, seed)
+        self.metrics = ("map50", "map", "precision", "recall") if self.valid else ()
+        self._watched = self.valid or train
+        plan = f"Each update: {s.frames_per_update} still frames."
+        if framing.clips:
+            lanes, reach = s.subdivisions // self.sampler.passes_per_lane, s.time_steps * self.sampler.passes_per_lane
+            plan = f"Each update: {s.frames_per_update} frames, as {s.streams * lanes} clips of {reach}."
+            if architecture.remembers:
+                plan += f" Gradients reach back {s.time_steps} frames, and state up to {reach * self.sampler.updates_per_run}."
+        validation = describe_clips(self.valid) if self.valid else "none"
+        self.description = f"Training data: {describe_clips(train)}.", f"Validation data: {validation}.", plan
+
+    def chunks(self, update: int) -> list[Chunk]:
+        return self.sampler.chunks(update)
+
+    def validate(self, network: Network) -> Scores:
+        detector = Detector(network, self.names)
+        scores = figures(score(detector, self.valid), list(range(detector.classes)))
+        return {name: scores[name] for name in self.metrics}
+
+    def save_companions(self, folder: Folder) -> None:
+        if self.names:
+            save_names(folder.file(".names"), self.names)
+
+    def finish(self, network: Network, folder: Folder) -> None:
+        detector, left, path = Detector(network, self.names), _PREVIEW_FRAMES, folder.file("_preview.mp4")
+        with closing(Annotations(path)) as video:
+            for clip in self._watched:
+                if left > 0:
+                    for frame, found in detect_along(detector, clip.source, clip.numbers[:left], Policy()):
+                        video(Result(clip.source, frame, detector.describe(found, frame.image.shape)))
+                    left -= len(clip.numbers)
+        log.info(f"Annotated video: {path}")
+
+
+training_job = DetectionJob
+
+
+def validation_clips(files: Files, network: Network, description: Description) -> tuple[Detector, list[Clip]]:
+    """Where the model knows all the data's names, classes are matched by name, and otherwise by number."""
+    detector, problems = Detector(network, class_names(files)), Problems()
+    clips = load_clips(description, description.to_score(), detector.classes, problems)
+    problems.settle()
+    names = description.names or []
+    if find_companion(files, ".names") and names != detector.names[: len(names)] and set(names) <= set(detector.names):
+        for clip in clips:
+            clip.labels = {number: rows.copy() for number, rows in clip.labels.items()}
+            for row in (row for rows in clip.labels.values() for row in rows if 0 <= row[boxes.CLASS] < len(names)):
+                row[boxes.CLASS] = detector.names.index(names[int(row[boxes.CLASS])])
+    elif names:
+        detector.names[: len(names)] = names[: detector.classes]
+    if not any(clip.labels for clip in clips):
+        raise DarkrnnError(f"{description.path}: no validation frame has a label; check the paths of the labels")
+    return detector, clips
+
+
+def evaluate(files: Files, network: Network, description: Description, memory: bool) -> Report:
+    detector, clips = validation_clips(files, network, description)
+    return report(score(detector, clips, SCORING._replace(memory=memory)), detector.names)

@@ -1,0 +1,89 @@
+"""Setting up a training run: its data, its first weights and its folder."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from darkrnn.data.description import Description
+from darkrnn.data.problems import Problems
+from darkrnn.errors import DarkrnnError
+from darkrnn.loading import Files, empty_network
+from darkrnn.tasks.choose import task_for
+from darkrnn.training.checkpoint import Progress, read_progress
+from darkrnn.training.folder import Folder
+from darkrnn.training.loop import Trainer
+from darkrnn.training.plan import describe_loading, describe_plan
+from darkrnn.training.rates import with_length
+from darkrnn.weights import read_spans, starting_spans
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Request:
+    files: Files
+    description: Description
+    folder: Folder
+    device: str = "auto"
+    max_batches: int | None = None
+    seed: int | None = None
+    resume: bool = False
+    first_update: int = 0  # Darknet's commands go on counting from the weights
+
+
+@contextmanager
+def prepared_run(request: Request) -> Iterator[Trainer | None]:
+    """Yields nothing if the run to resume is already finished."""
+    files, folder, problems = request.files, request.folder, Problems()
+    if not files.architecture.heads:
+        raise DarkrnnError(
+            f"{files.cfg}: this network has no loss to train by; end it with [yolo], [softmax] or [cost]"
+        )
+    with folder.claimed():
+        folder.check_unused(request.resume)
+        resuming = request.resume and folder.checkpoint.exists()
+        progress = _progress(request, resuming)
+        if progress.done >= progress.max_batches and progress.finished:
+            log.info(
+                f"This run has finished its {progress.done} updates. To go on, add --max-batches with a larger number, "
+                f"or fine-tune with --weights {folder.weights('final')} and another --out."
+            )
+            yield None
+            return
+        progress.finished = False
+        files.architecture.settings = with_length(files.architecture.settings, progress.max_batches)
+        spans = starting_spans(files.weights, files.architecture.layers) if files.weights and not resuming else []
+        network = empty_network(files, request.device)
+        job = task_for(files.architecture, request.description).training_job(
+            files, request.description, progress.seed, problems
+        )
+        if progress.data not in ("", job.description[0]):
+            log.warning(f"this run began with other data ({progress.data}); give the same --data to go on exactly")
+        progress.data = job.description[0]
+        network.initialize(progress.seed, read_spans(files.weights, spans) if files.weights else ())
+        trainer = Trainer(network, job, folder, progress)
+        for line in (*job.description, *describe_plan(network)):
+            log.info(line)
+        if resuming:
+            trainer.resume()
+            log.info(f"Resuming after update {progress.done}.")
+        else:
+            trainer.updater.done = progress.done
+            job.prepare(network)
+            if files.weights:
+                log.info(f"From {files.weights.path}: {describe_loading(network.layers, spans)}.")
+        yield trainer
+
+
+def _progress(request: Request, resuming: bool) -> Progress:
+    if resuming:
+        progress = read_progress(request.folder.checkpoint)
+        if request.seed not in (None, progress.seed):
+            log.warning(f"this run has the seed {progress.seed}, and keeps it")
+        progress.max_batches = max(request.max_batches or progress.max_batches, progress.done)
+        return progress
+    updates = request.max_batches or request.files.architecture.settings.max_batches
+    if not updates:
+        raise request.files.architecture.error("say how many updates to make: max_batches= in [net], or --max-batches")
+    return Progress(request.seed or 0, updates, "", done=min(request.first_update, updates))

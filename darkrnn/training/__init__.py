@@ -1,0 +1,1 @@
+"""Private. Updates, and the loop around them."""

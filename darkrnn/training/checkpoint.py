@@ -1,0 +1,126 @@
+"""Everything that a run needs to go on exactly: one .npz file with no pickle in it."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from darkrnn.errors import DarkrnnError
+from darkrnn.files import replacing
+from darkrnn.layers.parameter import Parameter
+from darkrnn.network import Carry, Network
+from darkrnn.training.updater import Updater
+from darkrnn.weights import Header
+
+VERSION = 1
+
+
+@dataclass
+class Progress:
+    seed: int
+    max_batches: int
+    data: str  # a description, to notice a change
+    done: int = 0
+    skipped: int = 0
+    rate_factor: float = 1.0
+    seconds: float = 0.0
+    best: float | None = None  # validation score; larger is better
+    last_row: dict[str, Any] = field(default_factory=dict)  # of results.csv
+    validated: bool = True  # false if update `done` still awaits its validation
+    finished: bool = False  # the final weights are written
+
+
+def save_checkpoint(path: Path, progress: Progress, updater: Updater, lanes: dict[int, Carry]) -> None:
+    """Arrays are named as in `Model.parameters`, so that they outlive any change to how layers hold them."""
+    network, arrays = updater.network, dict[str, Any]()
+    progress.done, progress.skipped, progress.rate_factor = updater.done, updater.skipped, updater.rate_factor
+    for name, tensor in network.architecture.tensors.items():
+        kinds = {"value": tensor.parameter.value, "average": updater.average.get(tensor.parameter)}
+        kinds |= {f"moment{i}": moment for i, moment in enumerate(updater.optimizer.moments.get(tensor.parameter, []))}
+        arrays |= {f"{kind}/{name}": array[tensor.rows] for kind, array in kinds.items() if array is not None}
+    for lane, state in lanes.items():
+        arrays |= {f"state/{lane}/{key}/{i}": array for key in state for i, array in enumerate(state[key])}
+    arrays = {name: network.backend.to_host(array) for name, array in arrays.items()}
+    about = {"version": VERSION, "optimizer": network.settings.optimizer_name, **asdict(progress)}
+    with replacing(path) as temporary:
+        np.savez(temporary, about=np.frombuffer(json.dumps(about).encode(), np.uint8), **arrays)
+
+
+def read_progress(path: Path) -> Progress:
+    with _opened(path) as (about, _):
+        progress = Progress(**{key: value for key, value in about.items() if key not in ("version", "optimizer")})
+        if min(progress.done, progress.seed, progress.max_batches - 1) < 0:
+            raise ValueError
+        return progress
+
+
+def load_checkpoint(path: Path, updater: Updater) -> dict[int, Carry]:
+    """Fills in the network and the updater; returns the lanes' states."""
+    network, progress = updater.network, read_progress(path)
+    with _opened(path) as (about, arrays):
+        if about["optimizer"] != network.settings.optimizer_name:
+            raise DarkrnnError(f"{path}: this run used {about['optimizer']}; keep that optimizer, or start a new run")
+        values = _gathered(path, arrays, "value", network)
+        if len(values) != len({tensor.parameter for tensor in network.architecture.tensors.values()}):
+            raise _another_network(path, "it lacks some layers")
+        for parameter, value in values.items():
+            parameter.assign(value)
+        updater.average = _gathered(path, arrays, "average", network)
+        for kind in ("moment0", "moment1"):
+            for parameter, moment in _gathered(path, arrays, kind, network).items():
+                updater.optimizer.moments.setdefault(parameter, []).append(moment)
+        lanes: dict[int, Carry] = {}
+        for name in (name for name in arrays if name.startswith("state/")):
+            _, lane, key, _ = name.split("/")
+            state = lanes.setdefault(int(lane), {})
+            state[key] = (*state.get(key, ()), network.backend.from_host(arrays[name]))
+    updater.done, updater.skipped, updater.rate_factor = progress.done, progress.skipped, progress.rate_factor
+    network.header = Header(network.header.version, progress.done * network.settings.frames_per_update)
+    return lanes
+
+
+def _gathered(path: Path, arrays: Any, kind: str, network: Network) -> dict[Parameter, Any]:
+    tensors, whole = network.architecture.tensors, dict[Parameter, np.ndarray]()
+    for key in (key for key in arrays if key.startswith(f"{kind}/")):
+        tensor, values = tensors.get(key.partition("/")[2]), arrays[key]
+        if tensor is None or tensor.shape != values.shape:
+            raise _another_network(path, f"{key} does not fit")
+        if tensor.parameter not in whole:
+            whole[tensor.parameter] = np.zeros(tensor.parameter.shape, np.float32)
+        whole[tensor.parameter][tensor.rows] = values
+    return {parameter: network.backend.from_host(values) for parameter, values in whole.items()}
+
+
+def _another_network(path: Path, reason: str) -> DarkrnnError:
+    return DarkrnnError(f"{path}: this run trained another network ({reason}); resume with the cfg that began it")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+            about = json.loads(arrays["about"].tobytes())
+            if about["version"] > VERSION:
+                raise DarkrnnError(f"{path}: a later release wrote this checkpoint; upgrade darkrnn")
+            yield about, arrays
+    except DarkrnnError:
+        raise
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        EOFError,
+        RuntimeError,
+        MemoryError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ):
+        remedy = "start a new run from the last weights with --weights and another --out"
+        raise DarkrnnError(f"{path}: this checkpoint is damaged; {remedy}") from None

@@ -1,0 +1,132 @@
+"""The training loop."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from darkrnn.backends.threads import thread_count
+from darkrnn.data.prefetch import mapped_ahead
+from darkrnn.network import Carry, Network
+from darkrnn.text import shown
+from darkrnn.training.checkpoint import Progress, load_checkpoint, save_checkpoint
+from darkrnn.training.folder import Folder
+from darkrnn.training.job import Job, Scores
+from darkrnn.training.results import Results
+from darkrnn.training.updater import Diverged, Updater
+from darkrnn.weights import WeightsFile, read_spans, whole_spans
+
+log = logging.getLogger(__name__)
+
+Row = dict[str, Any]  # of results.csv
+_CHART_SECONDS = 60
+
+
+class Trainer:
+    def __init__(self, network: Network, job: Job, folder: Folder, progress: Progress) -> None:
+        self.network, self.job, self.folder, self.progress = network, job, folder, progress
+        self.updater = Updater(network, progress.seed)
+        self.lanes: dict[int, Carry] = {}
+
+    def resume(self) -> None:
+        self.lanes = load_checkpoint(self.folder.checkpoint, self.updater)
+
+    def run(self, report: Callable[[Row], bool]) -> bool:
+        """`report` hears of every update, and returns false to stop after it. Returns whether the run is finished."""
+        s, progress = self.network.settings, self.progress
+        self.job.save_companions(self.folder)
+        self.results = Results(self.folder.path / "results.csv", self.job.metrics, progress.done)
+        self._started, self._charted = time.monotonic() - progress.seconds, time.monotonic()
+        if progress.last_row:
+            self._close_row()
+        updates = range(progress.done, s.max_batches)
+        with closing(mapped_ahead(self.job.chunks, updates, workers=thread_count() // 4 + 1)) as batches:
+            for chunks in batches:
+                try:
+                    loss, rate = self.updater.update(chunks, self.lanes)
+                except Diverged as error:
+                    self.network.save(self.folder.weights("last"))
+                    raise Diverged(f"{error}. {self.folder.weights('last')} has the weights before it") from None
+                done, progress.seconds = self.updater.done, time.monotonic() - self._started
+                progress.last_row = {"iteration": done, "loss": loss, "rate": rate, "seconds": progress.seconds}
+                progress.validated = not self._validates_at(done)
+                if not progress.validated or done % s.checkpoint_every == 0:
+                    self._save()
+                self._close_row()
+                if not report(progress.last_row) and done < s.max_batches:
+                    self._save()
+                    return False
+        self._finish()
+        return True
+
+    def _validates_at(self, done: int) -> bool:
+        s = self.network.settings
+        every = max(s.max_batches // 10, 50) if s.validate_every is None else s.validate_every
+        return bool(self.job.metrics and every) and (done % every == 0 or done == s.max_batches)
+
+    def _close_row(self) -> None:
+        if not self.progress.validated:
+            with self._averaged():
+                scores = self.job.validate(self.network)
+            self.progress.last_row |= scores
+            log.info(
+                f"Update {self.updater.done}: "
+                + ", ".join(f"{name} {shown(scores[name])}" for name in self.job.metrics)
+            )
+            self._judge(scores)
+            self.progress.validated = True
+            self._save()
+        self.results.add(self.progress.last_row)
+        if time.monotonic() - self._charted > _CHART_SECONDS:
+            self.results.draw(self.folder.path / "chart.png")
+            self._charted = time.monotonic()
+
+    def _judge(self, scores: Scores) -> None:
+        s, value, best = self.network.settings, scores[self.job.metrics[0]], self.progress.best
+        score = -math.inf if value is None else value if self.job.larger_is_better else -value
+        if best is None or score >= best:
+            self.network.save(self.folder.weights("best"), self.updater.average)
+            self.progress.best = score
+        if s.policy != "plateau" or best is None:
+            return
+        # A loss is a logarithm, so its differences are already ratios of perplexity.
+        gain = math.expm1(min(score - best, 9)) if "perplexity" in scores else (score - best) / max(abs(best), 1e-12)
+        if gain < s.plateau_gain:
+            self.updater.rate_factor *= 0.5 if s.scale is None else s.scale
+            log.info(f"Validation has stalled: the rate is now {s.learning_rate * self.updater.rate_factor:g}.")
+        if score < best:
+            file = WeightsFile.open(self.folder.weights("best"))
+            for tensor, values in read_spans(file, whole_spans(file, self.network.layers)):
+                self.network.write(tensor, values)
+            self.updater.optimizer.moments.clear()
+            log.info("Going back to the best weights.")
+
+    @contextmanager
+    def _averaged(self) -> Iterator[None]:
+        own = {parameter: parameter.value for parameter in self.updater.average}
+        for parameter, value in self.updater.average.items():
+            parameter.assign(value)
+        try:
+            yield
+        finally:
+            for parameter, value in own.items():
+                parameter.assign(value)
+
+    def _save(self) -> None:
+        save_checkpoint(self.folder.checkpoint, self.progress, self.updater, self.lanes)
+        self.network.save(self.folder.weights("last"))
+
+    def _finish(self) -> None:
+        self._save()
+        self.results.draw(self.folder.path / "chart.png")
+        if self.updater.skipped:
+            log.warning(f"{self.updater.skipped} updates were skipped because their values were not finite")
+        with self._averaged():
+            if self.progress.best is None:
+                self.network.save(self.folder.weights("best"))
+            self.network.save(self.folder.weights("final"))
+            self.job.finish(self.network, self.folder)
+        self.progress.finished = True
+        self._save()

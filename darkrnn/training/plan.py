@@ -1,0 +1,51 @@
+"""What a run is about to do, in words."""
+
+from collections.abc import Iterator, Sequence
+
+from darkrnn.layers.base import Layer
+from darkrnn.network import Network
+from darkrnn.training.freezing import modes_at
+from darkrnn.weights import Span, count_floats
+
+_BASE_BYTES = 250 << 20  # Python, NumPy, Numba and OpenCV
+
+
+def describe_plan(network: Network) -> Iterator[str]:
+    s, layers = network.settings, network.layers
+    modes = modes_at(layers, s.max_batches, s.burn_in)
+    learning = [layer for layer in layers if modes[layer.index].learning]
+    frozen = [layer.index for layer in layers if layer.tensors and not modes[layer.index].training]
+    yield (
+        f"Network: {len(layers)} layers, {count_floats(learning):,} values to learn"
+        + (f"; layers {as_ranges(frozen)} are frozen." if frozen else ".")
+    )
+    yield f"Plan: {s.max_batches:,} updates by {s.optimizer_name} at rate {s.learning_rate:g} ({s.policy})."
+    kept = network.architecture.input_shape.size
+    for layer in (layer for layer in layers if modes[layer.index].learning or modes[layer.index].propagating):
+        sums = sum(
+            tensor.size for tensor in layer.tensors if tensor.name.endswith("biases")
+        )  # channels of its products
+        kept += layer.shape.size + layer.shape.height * layer.shape.width * sums * (2 if layer.remembers else 1)
+    floats = 1.4 * kept * s.streams * s.time_steps + 3 * count_floats(layers) + 7 * count_floats(learning)
+    yield f"Estimated memory: {(4 * floats + _BASE_BYTES) / 2**30:.1f} GiB."
+
+
+def describe_loading(layers: Sequence[Layer], spans: Sequence[Span]) -> str:
+    loaded = sorted({span.layer.index for span in spans if span.tensor})
+    fresh = [layer.index for layer in layers if layer.tensors and layer.index not in loaded]
+    order = [layer.index for layer in layers if layer.tensors]
+    return f"loaded layers {as_ranges(loaded, order)}" + (
+        f"; layers {as_ranges(fresh, order)} start afresh" if fresh else ""
+    )
+
+
+def as_ranges(indices: Sequence[int], order: Sequence[int] | None = None) -> str:
+    """Such as "0-4, 7". Neighbours in `order` count as consecutive."""
+    places = {index: place for place, index in enumerate(order)} if order else {index: index for index in indices}
+    runs: list[list[int]] = []
+    for index in indices:
+        if runs and places[index] == places[runs[-1][-1]] + 1:
+            runs[-1].append(index)
+        else:
+            runs.append([index])
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs) or "none"

@@ -1,0 +1,131 @@
+"""One update: gradients from its passes, clipping, the optimiser's step and the running average."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from darkrnn.backends.operands import Array, scrambled
+from darkrnn.chunk import Chunk
+from darkrnn.errors import DarkrnnError
+from darkrnn.layers.base import Layer
+from darkrnn.layers.parameter import Parameter
+from darkrnn.network import Carry, Mode, Network, Watcher
+from darkrnn.training.freezing import modes_at
+from darkrnn.training.optimizers import Optimizer
+from darkrnn.training.rates import rate_at
+from darkrnn.weights import VERSIONS, Header
+
+
+class Diverged(DarkrnnError):
+    """The loss or its gradient is not finite. The weights are as they were before the update."""
+
+
+class Outcome(NamedTuple):
+    loss: float | None  # per labelled step; None if there was none, or the update was skipped
+    rate: float
+
+
+class Updater:
+    def __init__(self, network: Network, seed: int) -> None:
+        self.network, self.seed, self.optimizer = network, seed, Optimizer(network)
+        self.done = 0  # updates
+        self.skipped = 0  # of them, for values that were not finite
+        self.rate_factor = 1.0
+        self.average: dict[Parameter, Array] = {}
+        self._statistics = [parameter for parameter in network.parameters if not parameter.trained]
+
+    def update(self, chunks: Sequence[Chunk], lanes: dict[int, Carry]) -> Outcome:
+        """`lanes` holds each lane's state, and is changed."""
+        network, s, number = self.network, self.network.settings, self.done + 1
+        modes, rate = modes_at(network.layers, number, s.burn_in), self.rate_factor * rate_at(s, number)
+        learners = [layer for layer in network.layers if modes[layer.index].learning]
+        touched = list(
+            dict.fromkeys(p for layer in learners for p in [*layer.parameters, *layer.borrowed] if p.trained)
+        )
+        for parameter in touched:
+            if parameter.gradient is None:
+                parameter.gradient = network.backend.zeros(parameter.shape)
+        statistics = [parameter.value for parameter in self._statistics]  # these are replaced, never changed in place
+        lanes_before = {lane: dict(state) for lane, state in lanes.items()}
+
+        total = self._add_gradients(chunks, lanes, modes)
+        squares = sum((network.backend.squared_norm(p.gradient) for p in touched), network.backend.zeros(()))
+        loss, squared_norm = map(float, network.backend.to_host(network.backend.xp.stack([total, squares])))
+        labelled = sum(map(self._count_labels, chunks))
+
+        if not math.isfinite(loss + squared_norm):
+            culprit = "" if s.try_fix_nan else self._first_at_fault(chunks, lanes_before, modes, learners)
+            for parameter, value in zip(self._statistics, statistics):
+                parameter.assign(value)
+            lanes.clear()
+            self._discard(touched)
+            if not s.try_fix_nan:
+                raise Diverged(
+                    f"update {number}: the loss or its gradient is not finite, first in {culprit}; "
+                    "lower learning_rate, or set burn_in, clip_norm or try_fix_nan=1"
+                )
+            self.skipped, labelled = self.skipped + 1, 0
+        elif labelled:
+            norm = math.sqrt(squared_norm) / labelled
+            scale = (s.clip_norm / norm if 0 < s.clip_norm < norm else 1.0) / labelled
+
+            def step(parameter: Parameter, factor: float) -> None:
+                self.optimizer.step(parameter, rate * factor, scale, number, labelled)
+
+            for layer in learners:
+                layer.update(step, network.backend.xp)
+            self._discard(list(set(touched) - {p for layer in learners for p in layer.parameters}))
+        self.done = number
+        network.header = Header(VERSIONS[network.architecture.dialect], number * s.frames_per_update)
+        self._update_average()
+        return Outcome(loss / labelled if labelled else None, rate)
+
+    def _add_gradients(
+        self, chunks: Sequence[Chunk], lanes: dict[int, Carry], modes: list[Mode], watcher: Watcher | None = None
+    ) -> Array:
+        network, s, pooled = self.network, self.network.settings, dict[object, object]()
+        total = network.backend.zeros(())
+        for number, chunk in enumerate(chunks):
+            x, run = network.begin(chunk.inputs, chunk.flags, lanes.setdefault(chunk.lane, {}))
+            run.seed = int(np.random.SeedSequence([self.seed, self.done, number]).generate_state(1)[0])
+            steps = scrambled(np.arange(run.steps, dtype=np.uint32) + np.uint32(run.seed))
+            run.keys = scrambled(
+                steps[:, None] + np.arange(run.streams, dtype=np.uint32) + np.uint32(chunk.first_stream)
+            )
+            run.progress = self.done / s.max_batches if s.max_batches else 1.0
+            run.seen, run.pooled = self.done * s.frames_per_update, pooled
+            with np.errstate(all="ignore"):  # reported as one error afterwards
+                total = total + network.add_gradients(chunk, x, run, modes, watcher)
+        return total
+
+    def _count_labels(self, chunk: Chunk) -> int:
+        if all(head.shape.per_sequence for head in self.network.architecture.heads):
+            return int((chunk.flags.has_label & chunk.flags.end).sum())
+        return int(chunk.flags.has_label.sum())
+
+    def _first_at_fault(
+        self, chunks: Sequence[Chunk], lanes: dict[int, Carry], modes: list[Mode], learners: list[Layer]
+    ) -> str:
+        """Runs the update again, watching every output."""
+        isfinite, faulty = self.network.backend.xp.isfinite, list[Layer]()
+        self._add_gradients(chunks, lanes, modes, lambda layer, y: None if isfinite(y).all() else faulty.append(layer))
+        if faulty:
+            return f"the output of {faulty[0]}"
+        for layer in reversed(learners):
+            if not all(isfinite(parameter.gradient).all() for parameter in layer.parameters if parameter.trained):
+                return f"the gradient of {layer}"
+        return f"the loss of {self.network.architecture.heads[-1]}"
+
+    def _discard(self, parameters: list[Parameter]) -> None:
+        for parameter in parameters:
+            parameter.gradient.fill(0)
+
+    def _update_average(self) -> None:
+        s = self.network.settings
+        if s.ema_alpha and (count := self.done - s.max_batches // 2) > 0:
+            share = max(1 - s.ema_alpha, 1 / count)  # a plain mean until there is enough to forget
+            for parameter in self.network.parameters:
+                old = self.average.get(parameter, parameter.value)
+                self.average[parameter] = old + share * (parameter.value - old)

@@ -1,0 +1,220 @@
+"""The CPU kernels against the reference backend in float64, on random shapes."""
+
+import os
+import platform
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from darkrnn.backends import threads
+from darkrnn.backends.activations import ACTIVATIONS
+from darkrnn.backends.cpu import simd, winograd
+from darkrnn.backends.cpu.backend import CpuBackend
+from darkrnn.backends.cpu.buffers import Buffers
+from darkrnn.backends.cpu.geometry import geometry_of
+from darkrnn.backends.operands import AdamStep, Affine, Filters, Window
+from darkrnn.backends.reference import Backend
+
+CPU, EXACT = CpuBackend(), Backend(np.float64)
+
+
+def normal(rng, *shape):
+    return rng.standard_normal(shape).astype(np.float32)
+
+
+def widened(value):
+    if isinstance(value, np.ndarray) and value.dtype == np.float32:
+        return value.astype(np.float64)
+    if isinstance(value, Filters):
+        return Filters(widened(value.weights))
+    if isinstance(value, Affine):
+        return Affine(*map(widened, value))
+    return [widened(item) for item in value] if isinstance(value, list) else value
+
+
+def assert_close(actual, expected, tolerance=2e-5):
+    assert actual.shape == expected.shape
+    assert np.abs(actual - expected).max() <= tolerance * max(np.abs(expected).max(), 1)
+
+
+def check(primitive, *arguments, tolerance=2e-5):
+    """Compares what a primitive returns and what it does to its arguments."""
+    exact_arguments = [widened(argument) for argument in arguments]
+    expected, actual = getattr(EXACT, primitive)(*exact_arguments), getattr(CPU, primitive)(*arguments)
+    results = zip(actual, expected) if isinstance(actual, tuple) else [(actual, expected)]
+    for got, wanted in [*results, *zip(arguments, exact_arguments)]:
+        if isinstance(got, np.ndarray):
+            assert_close(got, wanted, tolerance)
+    return actual
+
+
+def check_convolution(rng, shape, count, window):
+    x, bias = normal(rng, *shape), normal(rng, count)
+    filters = Filters(normal(rng, count, shape[-1] // window.groups, window.size, window.size))
+    y = check("convolve", x, filters, window, bias, "leaky", tolerance=5e-5)
+    dy = normal(rng, *y.shape)
+    check("convolve_input_gradient", dy, filters, window, shape, tolerance=5e-5)
+    check("add_filter_gradient", normal(rng, *filters.weights.shape), [x, x[:1]], [dy, dy[-1:]], window, tolerance=5e-5)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_convolution_of_any_shape(seed):
+    rng = np.random.default_rng(seed)
+    size, groups = int(rng.choice([1, 1, 2, 3, 3, 5])), int(rng.choice([1, 1, 2, 3]))
+    channels, count = (groups * int(n) for n in rng.integers(1, rng.choice([8, 150]), 2))
+    if seed % 4 == 0:
+        channels = count = groups = int(rng.integers(2, 40))
+    stride_y, stride_x = (1, 1) if seed % 3 else map(int, rng.integers(1, 4, 2))
+    window = Window(size, stride_y, stride_x, 2 * int(rng.integers(0, 3)), int(rng.choice([1, 1, 2])), groups)
+    height, width = map(int, rng.integers(size, 22, 2))
+    check_convolution(rng, (int(rng.integers(1, 4)), height, width, channels), count, window)
+
+
+@pytest.mark.parametrize(
+    ("shape", "count", "padding"),
+    [((2, 13, 15, 8), 9, 2), ((1, 18, 23, 37), 70, 0), ((3, 11, 12, 130), 300, 2), ((9, 30, 34, 16), 33, 4)],
+)
+def test_winograd_convolution(shape, count, padding):
+    window = Window(3, padding=padding)
+    assert winograd.suits(geometry_of(shape, count, window))
+    check_convolution(np.random.default_rng(0), shape, count, window)
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 700, 5), (33, 1, 1), (1100, 530, 260)])
+def test_matrix_product(rows, inputs, outputs):
+    check_convolution(np.random.default_rng(0), (rows, 1, 1, inputs), outputs, Window())
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_normalise_and_activate(activation):
+    rng = np.random.default_rng(1)
+    x, dy = 2 * normal(rng, 6, 9, 41, 21), normal(rng, 6, 9, 41, 21)
+    affine, plus = (Affine(normal(rng, 3, 21), normal(rng, 3, 21)) for _ in range(2))
+    check("activate", x, activation)
+    check("activate", x, activation, affine)
+    check("activation_gradient", dy, x, activation, tolerance=1e-3)
+    check("activation_gradient", dy, x, activation, affine, plus, tolerance=1e-3)
+    check("gradient_sums", dy, x, activation, affine, normal(rng, 3, 21), tolerance=1e-3)
+
+
+@pytest.mark.parametrize("activation", [name for name in ACTIVATIONS if not name.startswith("normalize")])
+def test_activations_survive_extremes_and_pass_nan_on(activation):
+    x = np.array([[-1e4, -90, 90, 1e4]], np.float32)
+    np.testing.assert_allclose(CPU.activate(x, activation), EXACT.activate(widened(x), activation), 1e-5, 1e-5)
+    assert np.isnan(CPU.activate(np.full((1, 1), np.nan, np.float32), activation)).all()
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 1, 3), (4, 50, 40, 19)])
+def test_moments_far_from_zero(shape):
+    x = normal(np.random.default_rng(2), *shape) + 1000
+    check("moments", x, 2, tolerance=1e-4)
+    check("channel_sums", x)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_max_pool_with_ties(seed):
+    rng = np.random.default_rng(seed)
+    size = int(rng.integers(1, 6))
+    window = Window(size, *map(int, rng.integers(1, 4, 2)), int(rng.integers(0, size)))
+    x = normal(rng, 2, *rng.integers(size, 14, 2), rng.integers(1, 40)).round()
+    y = check("max_pool", x, window)
+    check("max_pool_gradient", normal(rng, *y.shape), x, y, window)
+
+
+@pytest.mark.parametrize(("activation", "width"), [("tanh", 3), ("tanh", 37), ("leaky", 16), ("logistic", 5)])
+def test_lstm_gates(activation, width):
+    rng = np.random.default_rng(3)
+    first, second = normal(rng, 2, 2, 9, 11, 4 * width)
+    previous, dhidden, dclipped = normal(rng, 3, 2, 9, 11, width)
+    check("lstm_cell", first, None, previous, activation)
+    gates, cell = check("lstm_cell", first, second, previous, activation)
+    check("lstm_output", gates, cell, activation, 0.7)
+    arguments = dhidden, dclipped, gates, cell, activation, 0.7
+    dgates, dcell = CPU.lstm_output_gradient(*arguments)
+    exact_dgates, exact_dcell = EXACT.lstm_output_gradient(*map(widened, arguments))
+    assert_close(dgates[..., -width:], exact_dgates[..., -width:])
+    assert_close(dcell, exact_dcell)
+    dgates[..., :-width] = 0
+    check("lstm_cell_gradient", dgates, dcell, gates, previous, activation)
+
+
+def test_optimiser_steps():
+    value, gradient, first, second = normal(np.random.default_rng(4), 4, 40_001)
+    check("add", value, gradient)
+    check("sgd_step", value, gradient.copy(), first, 0.5, 0.1, 0.9, 0.01)
+    check("adam_step", value, gradient, first, second**2, 0.5, AdamStep(0.1, 0.9, 0.999, 1e-6, 0.01, 0.02, 2.0, 30.0))
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"), [((2, 37, 20, 3), (37, 20)), ((2, 30, 41, 3), (19, 64)), ((1, 1, 9, 1), (4, 1))]
+)
+def test_reading_images(shape, size):
+    check("read_images", np.random.default_rng(5).integers(0, 256, shape, dtype=np.uint8), *size)
+
+
+def convolution_results():
+    rng = np.random.default_rng(6)
+    x, results = normal(rng, 5, 30, 34, 24), []
+    for window in (Window(3, padding=2), Window(3, 2, 2, 2)):
+        filters = Filters(normal(rng, 70, 24, 3, 3))
+        y, total = CPU.convolve(x, filters, window), np.zeros_like(filters.weights)
+        CPU.add_filter_gradient(total, [x], [y], window)
+        results += [y, total, CPU.convolve_input_gradient(y, filters, window, x.shape), *CPU.moments(y, 1)]
+    return np.concatenate([result.ravel() for result in results])
+
+
+@pytest.mark.parametrize("count", [1, 3, 16])
+def test_results_do_not_depend_on_the_thread_count(count, monkeypatch):
+    expected = convolution_results()
+    monkeypatch.setattr(threads, "_chosen", count)
+    np.testing.assert_array_equal(convolution_results(), expected)
+
+
+def test_several_threads_may_call_the_kernels():
+    expected = convolution_results()
+    with ThreadPoolExecutor(4) as callers:
+        for result in callers.map(lambda _: convolution_results(), range(8)):
+            np.testing.assert_array_equal(result, expected)
+
+
+def test_a_buffer_is_reused_only_after_its_last_view_is_gone():
+    buffers = Buffers()
+    first = buffers.empty((100, 100))
+    address, view = first.ctypes.data, first[3:5].T
+    del first
+    second = buffers.empty((100, 100))
+    assert second.ctypes.data != address
+    del view
+    assert buffers.empty((99, 100)).ctypes.data == address
+
+
+@pytest.mark.parametrize(
+    ("files", "limit"),
+    [
+        ({"cpu.max": "150000 100000\n"}, 2),
+        ({"cpu.max": "max 100000\n"}, None),
+        ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
+    ],
+)
+def test_container_limit(files, limit, tmp_path):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert threads.container_limit(tmp_path) == limit
+
+
+@pytest.mark.parametrize(("lanes", "name", "features"), [(8, "haswell", "+avx,+avx2,+fma"), (4, "generic", "")])
+def test_narrower_vectors(lanes, name, features):
+    if platform.machine() != "x86_64" or lanes >= simd.LANES:
+        pytest.skip(f"needs an x86 processor with more than {lanes} lanes")
+    script = (
+        f"import pytest; from darkrnn.backends.cpu.simd import LANES; assert LANES == {lanes};"
+        f"raise SystemExit(pytest.main([{__file__!r}, '-q', '-k', 'not narrower', '-p', 'no:cacheprovider']))"
+    )
+    environment = {**os.environ, "NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
+    result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
