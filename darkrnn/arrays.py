@@ -28,9 +28,9 @@ def as_numbers(values: Any, what: str) -> np.ndarray:
     return array
 
 
-def network_input(xs: np.ndarray, network: Network) -> np.ndarray | OneHot:
+def network_input(xs: np.ndarray, shape: Shape) -> np.ndarray | OneHot:
     """From (T, B, ...)."""
-    shape, step = network.architecture.input_shape, xs.shape[2:]
+    step = xs.shape[2:]
     rows = xs.reshape(xs.shape[0] * xs.shape[1], -1)
     if shape[:2] == (1, 1) and shape.size > 1 and step in ((), (1,)) and (rows == rows.round()).all():
         if rows.min() < 0 or rows.max() >= shape.size:
@@ -41,12 +41,7 @@ def network_input(xs: np.ndarray, network: Network) -> np.ndarray | OneHot:
     if step not in ((shape.channels, shape.height, shape.width), (shape.size,)) and (step or shape.size > 1):
         wanted = str(shape.size) if shape[:2] == (1, 1) else f"{shape.channels}, {shape.height}, {shape.width}"
         raise DarkrnnError(f"one step of input has the shape (B, {wanted}), not {xs.shape[1:]}")
-    if (
-        network.takes_one_hot
-        and shape[:2] == (1, 1)
-        and shape.size >= _WORTH_A_LOOKUP
-        and np.count_nonzero(rows[0]) == 1
-    ):
+    if shape[:2] == (1, 1) and shape.size >= _WORTH_A_LOOKUP and np.count_nonzero(rows[0]) == 1:
         indices = rows.argmax(axis=1)
         if (rows[np.arange(len(rows)), indices] == 1).all() and np.count_nonzero(rows != 0) == len(rows):
             return OneHot(indices, shape.size)

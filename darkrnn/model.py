@@ -81,7 +81,9 @@ class Model:
         )
         for first in range(0, len(xs), window):
             part = slice(first, first + window)
-            y = network.infer(network_input(xs[part], network), flags[part], carry)[network.output]
+            y = network.infer(network_input(xs[part], self._architecture.input_shape), flags[part], carry)[
+                network.output
+            ]
             outputs.append(user_output(y, network))
         if self._architecture.output.shape.per_sequence:
             return outputs[0]
@@ -128,7 +130,16 @@ class Model:
             own = slice(lane * streams // passes, (lane + 1) * streams // passes)
             rows = [part[:, own].reshape(len(part) * (own.stop - own.start), *part.shape[2:]) for part in truths]
             shares = None if weights is None else np.broadcast_to(weights, (steps, streams))[:, own].ravel()
-            chunks.append(Chunk(network_input(xs[:, own], self._network), rows, flags[:, own], shares, lane, own.start))
+            chunks.append(
+                Chunk(
+                    network_input(xs[:, own], self._architecture.input_shape),
+                    rows,
+                    flags[:, own],
+                    shares,
+                    lane,
+                    own.start,
+                )
+            )
             lanes[lane] = {key: tuple(array[own] for array in arrays) for key, arrays in carry.items()}
         loss = self._updater.update(chunks, lanes).loss
         carry.clear()

@@ -47,7 +47,7 @@ class Network:
         self.spent: list[list[int]] = [[] for _ in architecture.stages]  # outputs that no later stage reads
         for index, position in last_reader.items():
             self.spent[position].append(index)
-        self.takes_one_hot = all(
+        self._takes_one_hot = all(
             isinstance(stage, Layer) and stage.takes_one_hot
             for stage in architecture.stages
             if any(INPUT in layer.sources for layer in _members(stage))
@@ -93,7 +93,7 @@ class Network:
             x = self.backend.read_images(*inputs)
         elif not isinstance(inputs, OneHot):
             x = self.backend.from_host(inputs)
-        elif self.takes_one_hot:
+        elif self._takes_one_hot:
             x = inputs
         else:
             ones = self.backend.indices(inputs.indices)[:, None] == self.backend.xp.arange(inputs.width)

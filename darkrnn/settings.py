@@ -77,6 +77,11 @@ class Settings:
     )
     seq_scales: tuple[float, ...] = option((), "multiplies that number at each of `steps`", low=0)
     sentences: bool = option(False, "each line of a text is a sequence of its own")
+    tokens: str | None = option(
+        None,
+        "of a text, unless the data says; by default bytes if `inputs` is 256 or less",
+        choices=("bytes", "words", "integers"),
+    )
 
     flip: bool = option(True, "mirror half of the clips")
     hue: float = option(0.0, "the largest shift, in turns", low=0, high=1)

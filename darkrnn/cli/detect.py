@@ -92,9 +92,10 @@ def command(
 
     check_command(files, "detect")
     if not (out or json_file or mot or labels or show) and len(sources) == 1 and is_image(Path(sources[0])):
-        from darkrnn.cli.darknet.detector import detect_images
+        from darkrnn.cli.darknet.detector import coco_names, detect_images
 
-        detect_images(setup, files, names, sources, Policy(thresh, nms))
+        known = read_names(Path(names)) if names else coco_names(files) or class_names(files)
+        detect_images(Detector(setup.load(files), known), sources, Policy(thresh, nms))
         return
     inputs = [Path(name) for name in (*sources, files.cfg, weights)]
     for target in filter(None, (json_file, mot)):

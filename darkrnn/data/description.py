@@ -61,7 +61,7 @@ class Description:
         return entries
 
 
-def read_description(path: Path, needed: tuple[str, ...] = ("train", "valid")) -> Description:
+def read_description(path: Path, needed: tuple[str, ...] = ("train", "valid"), is_darknet: bool = False) -> Description:
     """A .data file often names lists that only one machine has, so only the `needed` ones must exist."""
     if path.is_dir():
         return Description(path, [Entry(str(path), path)])
@@ -69,7 +69,9 @@ def read_description(path: Path, needed: tuple[str, ...] = ("train", "valid")) -
     if path.suffix.lower() in (".yaml", ".yml"):
         return _from_yaml(path, needed)
     return (
-        _from_darknet(path, needed) if path.suffix.lower() == ".data" else Description(path, [Entry(str(path), path)])
+        _from_darknet(path, needed)
+        if is_darknet or path.suffix.lower() == ".data"
+        else Description(path, [Entry(str(path), path)])
     )
 
 

@@ -51,11 +51,11 @@ def models_language(architecture: Architecture) -> bool:
     return isinstance(output, Softmax) and output.shape == shape and classes_of(output) == shape.size
 
 
-def check_command(files: Files, command: str) -> None:
+def check_command(files: Files, command: str, is_table: bool = False) -> None:
     if files.architecture.detection_heads:
         fitting = "detect"
     elif models_language(files.architecture) and read_notes(files).get("task", "language") == "language":
-        fitting = "predict" if command == "predict" and "task" not in read_notes(files) else "generate"
+        fitting = "predict" if is_table and "task" not in read_notes(files) else "generate"
     else:
         fitting = "predict"
     if command != fitting:

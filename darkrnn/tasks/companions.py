@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,11 @@ def class_names(files: Files) -> list[str] | None:
     with suppress(DarkrnnError):  # the training data need not be on this machine
         return description_for(files, None, needed=()).names
     return None
+
+
+def padded_names(names: Sequence[str] | None, count: int) -> list[str]:
+    """A class without a name goes by its number."""
+    return [*(names or ())[:count], *map(str, range(len(names or ()), count))]
 
 
 def save_names(path: Path, names: list[str]) -> None:

@@ -13,6 +13,7 @@ from darkrnn.errors import DarkrnnError
 class Folder(NamedTuple):
     path: Path
     name: str
+    shared: bool = False  # as Darknet's backup folder is, by networks of other names
 
     def weights(self, which: str | int) -> Path:
         return self.path / f"{self.name}_{which}.weights"
@@ -26,7 +27,8 @@ class Folder(NamedTuple):
 
     def earlier_work(self) -> list[Path]:
         own = [self.weights(which) for which in ("last", "best", "final")]
-        return [path for path in (*self.path.glob("*.checkpoint.npz"), *own) if path.exists()]
+        checkpoints = [self.checkpoint] if self.shared else self.path.glob("*.checkpoint.npz")
+        return [path for path in (*checkpoints, *own) if path.exists()]
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

@@ -12,6 +12,7 @@ from darkrnn.errors import DarkrnnError
 from darkrnn.network import Carry, Network
 from darkrnn.options import PJREDDIE
 from darkrnn.parser import Architecture
+from darkrnn.tasks.companions import padded_names
 from darkrnn.tasks.detection.nms import suppress
 from darkrnn.tasks.detection.results import Detection
 
@@ -62,7 +63,7 @@ class Detector:
         self.network, self.heads = network, network.architecture.detection_heads
         last = self.heads[-1].options
         self.classes, self.letterbox = last.classes, letterboxes(network.architecture)
-        self.names = [*(names or ())[: self.classes], *map(str, range(len(names or ()), self.classes))]
+        self.names = padded_names(names, self.classes)
         self._power = {"greedynms": 0.6, "diounms": getattr(last, "beta_nms", None)}.get(getattr(last, "nms_kind", ""))
 
     def find(self, image: np.ndarray, state: Carry, threshold: float, overlap: float) -> np.ndarray:

@@ -1,0 +1,103 @@
+"""One or more small networks for every section. Each follows a convolution, whose gradient checks the input's."""
+
+STEPS = 5
+PREFIX = (
+    f"[net] width=6 height=4 channels=2 time_steps={STEPS} {{}} [convolutional] filters=4 size=3 pad=1 activation=tanh "
+)
+TANH = "activation=tanh"
+CONV = f"[convolutional] filters=4 size=3 pad=1 {TANH}"
+FLAT = f"[connected] output=4 {TANH}"
+PJ = "dialect=pjreddie"
+
+_CASES = {
+    "convolutional": [
+        "[convolutional] filters=3 size=3 stride=2 pad=1 batch_normalize=1 activation=mish",
+        "[convolutional] filters=4 size=3 pad=1 dilation=2 groups=2 activation=leaky",
+        "[convolutional] filters=4 size=3 pad=1 groups=4 stride_x=2 activation=swish",
+        "[convolutional] filters=3 size=2 padding=1 activation=normalize_channels_softmax",
+        f"[convolutional] filters=3 size=3 pad=1 stride=2 antialiasing=1 {TANH}",
+        f"[convolutional] filters=3 stride=2 antialiasing=2 cbn=1 {TANH}",
+        f"{CONV} batch_normalize=1 {CONV} dilation=2 share_index=1",
+    ],
+    "connected": [f"[connected] output=5 batch_normalize=1 {TANH}", "[connected] output=3 activation=elu"],
+    "embedding": ["[embedding] output=3", f"{FLAT} [embedding] name=table output=3 [connected] output=4 tied=table"],
+    "maxpool": [
+        "[maxpool] size=3 stride=2",
+        "[maxpool] size=2 stride=2 antialiasing=1",
+        "[maxpool] maxpool_depth=1 out_channels=3",
+    ],
+    "local_avgpool": ["[local_avgpool] size=3 stride=2", "[local_avgpool] size=2"],
+    "avgpool": ["[avgpool]"],
+    "route": [f"{CONV} [route] layers=-1,0,-1", f"{CONV} [route] layers=-1,0 groups=2 group_id=1"],
+    "slice": ["[slice] start=1 count=2", f"[slice] from=input start=1 {CONV} [route] layers=-1,0"],
+    "shortcut": [
+        f"{CONV} [shortcut] from=0 activation=swish",
+        f"[convolutional] filters=3 [convolutional] filters=5 [shortcut] from=0,1 weights_type=per_channel {TANH}",
+        f"{CONV} [shortcut] from=0 weights_type=per_feature weights_normalization=softmax",
+        f"{CONV} [shortcut] from=0 weights_type=per_channel weights_normalization=relu",
+        (PJ, "[maxpool] stride=2 [shortcut] from=0 alpha=0.7 beta=1.4"),
+        (PJ, "[upsample] [convolutional] filters=6 [shortcut] from=0 alpha=0.7"),
+    ],
+    "upsample": ["[upsample] stride=3 scale=0.5", "[upsample] stride=-3"],
+    "sam": [f"{CONV} [sam] from=0 {TANH}"],
+    "scale_channels": ["[avgpool] [scale_channels] from=0", "[convolutional] [scale_channels] from=0 scale_wh=1"],
+    "reorg": ["[reorg] stride=2", "[reorg] stride=2 reverse=1"],
+    "reorg3d": ["[reorg3d] stride=2", "[convolutional] filters=16 [reorg3d] stride=2 reverse=1"],
+    "dropout": ["[dropout] probability=0.3", "[dropout] dropblock=1 dropblock_size_abs=2 probability=0.5"],
+    "batchnorm": ["[batchnorm]", (PJ, "[batchnorm]")],
+    "activation": ["[activation] activation=gelu"],
+    "crop": ["[crop] crop_width=4 crop_height=3 flip=1"],
+    "empty": ["[empty]"],
+    "rescale": ["[rescale]"],
+    "softmax": ["[softmax] groups=2 temperature=2", "[softmax] spatial=1"],
+    "cost": ["[cost] [empty]"],
+    "yolo": [
+        "[convolutional] filters=14 activation=linear [yolo] classes=2 num=2 anchors=2,2,4,3 scale_x_y=1.2",
+        "[convolutional] filters=6 [yolo] classes=1 anchors=2,2 new_coords=1 scale_x_y=2",
+    ],
+    "region": [
+        "[convolutional] filters=14 activation=linear [region] classes=2 num=2 anchors=2,2,4,3 softmax=1",
+        (PJ, "[convolutional] filters=7 activation=linear [region] classes=2 anchors=2,2"),
+    ],
+    "rnn": [
+        f"[rnn] hidden=3 output=4 shortcut=1 logistic=2 {TANH}",
+        f"[rnn] hidden=3 output=2 batch_normalize=1 {TANH}",
+    ],
+    "crnn": [
+        f"[crnn] hidden=2 output=4 pad=1 shortcut=1 groups=2 {TANH}",
+        (PJ, f"[crnn] hidden_filters=3 output_filters=2 batch_normalize=1 {TANH}"),
+    ],
+    "gru": ["[gru] output=3", (PJ, "[gru] output=3 tanh=1 batch_normalize=1")],
+    "lstm": ["[lstm] output=3", "[lstm] output=3 batch_normalize=1"],
+    "conv_lstm": [
+        "[conv_lstm] output=3 pad=1",
+        f"[conv_lstm] output=2 pad=1 peephole=1 batch_normalize=1 {TANH}",
+        "[conv_lstm] output=4 pad=1 groups=2 peephole=1 state_constrain=0.4 lstm_activation=leaky",
+        f"[conv_lstm] output=4 pad=1 bottleneck=1 shortcut=1 peephole=1 {TANH}",
+        "[conv_lstm] output=4 size=1 bottleneck=1 batch_normalize=1 lstm_activation=logistic",
+    ],
+    "history": ["[history] history_size=3", "[history] history_size=1"],
+    "recurrent": [
+        "[recurrent] cell=rnn output=3 layers=2 dropout=0.3",
+        "[recurrent] cell=lstm output=3 layers=2 bidirectional=1",
+        "[recurrent] cell=gru output=3 bidirectional=1 return_sequence=0",
+        "[recurrent] cell=gru output=3 reset_after=0",
+        "[recurrent] cell=lstm output=3 remember_state=1",
+    ],
+    "reduce_time": [f"[reduce_time] mode={mode} {FLAT}" for mode in ("last", "mean", "max", "flatten")],
+    "delay": [
+        "[delay] delay=2 fill=0.5",
+        "[delay] delay=-2 [route] layers=-1,0",
+        "[delay] delay=7",
+        f"[delay] from=3 output=4 [route] layers=0,1 {CONV}",
+        f"[delay] from=3 output=4 delay=-2 [route] layers=0,1 {CONV}",
+        f"{FLAT} [delay] from=h output=3 [delay] from=h output=3 delay=2 [route] layers=1,2,3 [lstm] name=h output=3 {FLAT}",
+        f"[delay] from=2 output=4 delay=0 [slice] from=0 {CONV} [route] layers=1,3",
+    ],
+}
+CASES = {
+    f"{kind}-{number}": PREFIX.format(case[0]) + case[1] if isinstance(case, tuple) else PREFIX.format("") + case
+    for kind, cases in _CASES.items()
+    for number, case in enumerate(cases)
+}
+KINDS = set(_CASES)
