@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from darkrnn.errors import DarkrnnError, did_you_mean
-from darkrnn.files import numbered_lines
+from darkrnn.files import read_text
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +49,15 @@ class Section:
 
 
 def read_cfg(path: Path, overrides: Iterable[str] = ()) -> list[Section]:
+    return parse_cfg(read_text(path, MOST_BYTES), path, overrides)
+
+
+def parse_cfg(text: str, path: object, overrides: Iterable[str] = ()) -> list[Section]:
     """`[net]` and then the layers."""
     sections: list[Section] = []
-    for number, line in numbered_lines(path, MOST_BYTES):
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if not line:
+            continue
         place = f"{path}:{number}"
         if header := re.fullmatch(r"\[([^\[\]]*)\]\s*([#;].*)?", line):
             kind = re.sub(r"\s", "", header[1]).lower()

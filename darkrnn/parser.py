@@ -212,5 +212,8 @@ def _sizes_that_fit(sections: Sequence[Section], settings: Settings, dialect: st
             for choice in (0, 1):
                 _build(sections, replace(settings, **{name: sizes[choice] for name, sizes in near.items()}), dialect)  # type: ignore[arg-type]
             advice = " and ".join(f"{name}={low} or {high}" for name, (low, high) in near.items())
-            return f"; this network needs multiples of {multiple}, so set {advice} at {sections[0].place_of(next(iter(near)))}"
+            return (
+                f"; this network needs multiples of {multiple}, "
+                f"so set {advice} at {sections[0].place_of(next(iter(near)))}"
+            )
     return ""

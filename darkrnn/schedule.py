@@ -66,7 +66,7 @@ def _listed(indices: Iterable[int], layers: Sequence[Layer]) -> str:
 
 
 def _reachable(start: int, neighbours: Callable[[int], Iterable[int]]) -> set[int]:
-    found, waiting = set(), [start]
+    found, waiting = set[int](), [start]
     while waiting:
         fresh = set(neighbours(waiting.pop())) - found
         found |= fresh

@@ -48,7 +48,7 @@ _CASES = {
     "activation": ["[activation] activation=gelu"],
     "crop": ["[crop] crop_width=4 crop_height=3 flip=1"],
     "empty": ["[empty]"],
-    "rescale": ["[rescale]"],
+    "rescale": ["[rescale]", "[rescale] per_step=1 [reduce_time] mode=flatten"],
     "softmax": ["[softmax] groups=2 temperature=2", "[softmax] spatial=1"],
     "cost": ["[cost] [empty]"],
     "yolo": [
@@ -91,7 +91,8 @@ _CASES = {
         "[delay] delay=7",
         f"[delay] from=3 output=4 [route] layers=0,1 {CONV}",
         f"[delay] from=3 output=4 delay=-2 [route] layers=0,1 {CONV}",
-        f"{FLAT} [delay] from=h output=3 [delay] from=h output=3 delay=2 [route] layers=1,2,3 [lstm] name=h output=3 {FLAT}",
+        f"{FLAT} [delay] from=h output=3 [delay] from=h output=3 delay=2 [route] layers=1,2,3 "
+        f"[lstm] name=h output=3 {FLAT}",
         f"[delay] from=2 output=4 delay=0 [slice] from=0 {CONV} [route] layers=1,3",
     ],
 }

@@ -8,7 +8,10 @@ import numpy as np
 from helpers import write_cfg, write_video
 
 WIDTH, HEIGHT, FRAMES = 64, 48, 20
-NET = "[net] width=32 height=24 channels=3 batch=2 time_steps=4 clip_frames=8 optimizer=adamw learning_rate=0.01 max_batches=8"
+NET = (
+    "[net] width=32 height=24 channels=3 batch=2 time_steps=4 clip_frames=8 optimizer=adamw "
+    "learning_rate=0.01 max_batches=8"
+)
 BODY = "[convolutional] filters=8 size=3 stride=2 pad=1 batch_normalize=1 activation=leaky [maxpool] stride=2"
 MEMORY = "[conv_lstm] output=8 pad=1"
 HEAD = "[convolutional] filters={} activation=linear [yolo] classes={} anchors=6,6 jitter=0.1"

@@ -72,7 +72,8 @@ def test_binary_weights(key, expected):
 
 def test_weighted_shortcut():
     net = model_of(
-        "[net] inputs=1 [upsample] stride=1 scale=10 [shortcut] from=input weights_type=per_layer weights_normalization=relu"
+        "[net] inputs=1 [upsample] stride=1 scale=10 "
+        "[shortcut] from=input weights_type=per_layer weights_normalization=relu"
     )
     net.load_parameters({"1.weights": [[3], [-1]]})
     assert net.step([[1.0]]).item() == pytest.approx((30 + 0.001) / 3.0011)
@@ -205,7 +206,8 @@ def head_delta(keys, truth, settings="", kind="yolo", anchors="1,1", classes=2, 
     """The delta of a one-cell head, on an input of 1 x 1."""
     count = len(anchors.split(",")) // 2
     net = model_of(
-        f"[net] width=1 height=1 channels=1 init=zeros {SGD} {settings} [convolutional] filters={count * (5 + classes)} "
+        f"[net] width=1 height=1 channels=1 init=zeros {SGD} {settings} "
+        f"[convolutional] filters={count * (5 + classes)} "
         f"activation=linear [{kind}] classes={classes} num={count} anchors={anchors} {keys}"
     )
     net.load_parameters({"0.biases": np.zeros(count * (5 + classes)) + biases})
@@ -275,7 +277,8 @@ def test_region_delta(settings, expected):
 @pytest.mark.parametrize("dialect", ["alexeyab", "pjreddie"])
 def test_region_boxes_are_in_cells(dialect):
     net = model_of(
-        f"[net] width=2 height=1 channels=1 dialect={dialect} [convolutional] filters=6 activation=linear [region] classes=1 anchors=1,0.5 softmax=1"
+        f"[net] width=2 height=1 channels=1 dialect={dialect} [convolutional] filters=6 activation=linear "
+        "[region] classes=1 anchors=1,0.5 softmax=1"
     )
     net.load_parameters({"0.weights": np.reshape([0, 0, 0, 0, 40, 0], (6, 1, 1, 1)), "0.biases": [0, 0, 0, 0, -20, 0]})
     (found,) = net.detect(np.array([[0, 255]], np.uint8))

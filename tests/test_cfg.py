@@ -77,7 +77,10 @@ def test_keys_without_effect_get_one_warning_each(caplog):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_cfg_as_people_save_it(encoding):
-    text = "# größe\r\n[Net] \r\n inputs = 3 # three\r\nMax_Batches=1e3\r\nlearning_rate=0,5\r\nsteps= 1, 2,\r\n\r\n[conn]\r\n"
+    text = (
+        "# größe\r\n[Net] \r\n inputs = 3 # three\r\nMax_Batches=1e3\r\nlearning_rate=0,5\r\nsteps= 1, "
+        "2,\r\n\r\n[conn]\r\n"
+    )
     Path("a.cfg").write_bytes(text.encode(encoding))
     s = open_files("a.cfg", None).architecture.settings
     assert (s.inputs, s.max_batches, s.learning_rate, s.steps) == (3, 1000, 0.5, (1, 2))
@@ -145,7 +148,10 @@ def test_old_headers_open_and_are_saved_as_they_were(version, first_row):
 
 
 def test_dontload_and_flipped():
-    cfg = "[net] inputs=2 [connected] output=2 dontload=1 [convolutional] filters=2 flipped=1 batch_normalize=1 dontloadscales=1"
+    cfg = (
+        "[net] inputs=2 [connected] output=2 dontload=1 "
+        "[convolutional] filters=2 flipped=1 batch_normalize=1 dontloadscales=1"
+    )
     parameters = darkrnn.load(write_cfg(cfg), weights_file((0, 2, 5), 6)).parameters()
     assert parameters["1.weights"].reshape(2, 2).tolist() == [[2, 4], [3, 5]]
     assert parameters["1.scales"].tolist() == [1, 1]

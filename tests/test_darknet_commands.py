@@ -33,7 +33,8 @@ def fixed(scene):
     """A detector that always finds, at 0.81, the block of frame 13."""
     net = darkrnn.load(
         write_cfg(
-            "[net] width=32 height=24 channels=3 init=zeros [avgpool] [convolutional] filters=6 activation=linear [yolo] classes=1 anchors=6,6",
+            "[net] width=32 height=24 channels=3 init=zeros [avgpool] "
+            "[convolutional] filters=6 activation=linear [yolo] classes=1 anchors=6,6",
             "a.cfg",
         )
     )
@@ -126,7 +127,8 @@ def test_detector_valid(fixed):
 
 def test_detector_demo(fixed):
     printed = typed(
-        "detector demo obj.data a.cfg a.weights clip.avi -dont_show -ext_output -out_filename out.avi -json_file_output out.json -prefix f"
+        "detector demo obj.data a.cfg a.weights clip.avi -dont_show -ext_output -out_filename out.avi "
+        "-json_file_output out.json -prefix f"
     )
     assert (
         printed.count("left_x")
@@ -159,7 +161,8 @@ def test_classifier():
     Path("labels.txt").write_text("square\ncross\ndisc\n")
     Path("c.data").write_text("classes=3\ntrain=train.list\nvalid=valid.list\nlabels=labels.txt\ntop=2\n")
     typed(
-        "classifier train c.data cfg/shapes-cnn.cfg --set max_batches=120 --set cutmix=1 --set mosaic=1 --set mixup=1 --set angle=5"
+        "classifier train c.data cfg/shapes-cnn.cfg --set max_batches=120 --set cutmix=1 --set mosaic=1 "
+        "--set mixup=1 --set angle=5"
     )
     model = "c.data cfg/shapes-cnn.cfg backup/shapes-cnn_final.weights"
     assert float(re.fullmatch(r"149: top 1: ([\d.]+), top 2: [\d.]+\n", typed(f"classifier valid {model}"))[1]) > 0.8

@@ -103,7 +103,8 @@ def test_each_camera_has_its_own_state(frames):
 
 def test_letterboxed_boxes_return_to_the_image():
     net = model_of(
-        "[net] width=8 height=8 channels=3 letter_box=1 init=zeros [avgpool] [convolutional] filters=6 activation=linear [yolo] classes=1 anchors=4,2"
+        "[net] width=8 height=8 channels=3 letter_box=1 init=zeros [avgpool] "
+        "[convolutional] filters=6 activation=linear [yolo] classes=1 anchors=4,2"
     )
     assert net.detect(np.zeros((50, 100, 3), np.uint8), thresh=0.2)[0].box == (25, 12.5, 50, 25)
 

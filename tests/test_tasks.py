@@ -141,7 +141,8 @@ def test_ids_class_names_and_weights_of_a_table():
         ]
     Path("a.csv").write_text("\n".join(["sequence,step,label,weight,level,constant", *rng.permutation(rows)]))
     cfg = write_cfg(
-        f"[net] inputs=2 {ADAM} [rescale] [recurrent] output=4 [reduce_time] [connected] output=2 activation=linear [softmax]"
+        f"[net] inputs=2 {ADAM} [rescale] [recurrent] output=4 [reduce_time] "
+        "[connected] output=2 activation=linear [softmax]"
     )
     model = trained(cfg, "--data", "a.csv")
     assert scores_of(model, "--data", "a.csv")["confusion"] == [[18, 0], [0, 18]]
@@ -158,7 +159,8 @@ def test_image_shaped_steps_with_a_label_on_each():
     x = (bits[:, :, None, None, None] + rng.normal(0, 0.1, (60, 6, 1, 3, 2))).astype(np.float32)
     np.savez("a.npz", x=x, y=np.column_stack([np.full(60, -1), bits[:, :-1]]), lengths=rng.integers(3, 7, 60))
     cfg = write_cfg(
-        f"[net] width=2 height=3 channels=1 {ADAM} [conv_lstm] output=4 pad=1 [connected] output=2 activation=linear [softmax]"
+        f"[net] width=2 height=3 channels=1 {ADAM} [conv_lstm] output=4 pad=1 "
+        "[connected] output=2 activation=linear [softmax]"
     )
     model = trained(cfg, "--data", "a.npz")
     assert (

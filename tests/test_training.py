@@ -53,7 +53,8 @@ def test_rate_policies_also_when_stretched(keys, update, factor):
 def test_keys_that_hold_layers_still(key, moving, statistics_move):
     net = randomised(
         model_of(
-            f"[net] inputs=2 burn_in=1 decay=0 [connected] output=2 [connected] output=2 batch_normalize=1 {key} [connected] [cost]"
+            "[net] inputs=2 burn_in=1 decay=0 [connected] output=2 "
+            f"[connected] output=2 batch_normalize=1 {key} [connected] [cost]"
         )
     )
     before, rng = net.parameters(), np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""Darknet's activations in array code, each with its true gradient."""
+"""Darknet's activations, and three of TMVA's, in array code, each with its true gradient."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -103,6 +103,9 @@ ACTIVATIONS: dict[str, Activation] = {
     "swish": _gated(logistic, lambda xp, x, gate: gate * (1 - gate)),
     "mish": _gated(lambda xp, x: xp.tanh(xp.logaddexp(0, x)), lambda xp, x, gate: (1 - gate**2) * logistic(xp, x)),
     "hard_mish": _gated(lambda xp, x: xp.clip(1 + x / 2, 0, 1), lambda xp, x, gate: ((x > -2) & (x <= 0)) / 2),
+    "abs": _hinge(-1.0),
+    "softsign": _elementwise(lambda xp, x: x / (1 + abs(x)), lambda xp, x: (1 + abs(x)) ** -2),
+    "gauss": _elementwise(lambda xp, x: xp.exp(-x * x), lambda xp, x: -2 * x * xp.exp(-x * x)),
     "normalize_channels": _channel_shares(lambda xp, x: xp.maximum(x, 0), lambda x, weights: x > 0),
     "normalize_channels_softmax": _channel_softmax,
     "normalize_channels_softmax_maxval": _after_subtracting_maximum(_channel_softmax),

@@ -17,6 +17,8 @@ _COMMANDS = {
     "predict": "predict",
     "summary": "summary",
     "anchors": "anchors",
+    "import": "import_",
+    "export": "export",
     "partial": "partial",
     "detector": "darknet.detector",
     "classifier": "darknet.classifier",

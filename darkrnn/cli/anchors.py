@@ -39,7 +39,8 @@ def command(cfg: str, data: str | None, count: int | None, setup: Setup) -> None
     )
     anchors, overlap = fit_anchors(sizes, count or head.options.num)
     log.info(
-        f"{len(sizes):,} boxes. Mean IoU with the best anchor: {overlap:.3f}; with the cfg's own, {fit(sizes, head.anchors):.3f}."
+        f"{len(sizes):,} boxes. Mean IoU with the best anchor: {overlap:.3f}; with the cfg's own, "
+        f"{fit(sizes, head.anchors):.3f}."
     )
     click.echo(f"anchors={as_list(anchors, 2 if head.kind == 'region' else 0)}")
 

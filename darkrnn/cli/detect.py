@@ -70,8 +70,9 @@ class _EitherForm(click.Command):
 @no_memory_option
 @network_options
 def command(
-    cfg: str, weights: str, sources: tuple[str, ...], thresh: float, nms: float, names: str | None, frames: range | None,
-    out: str | None, json_file: str | None, mot: str | None, labels: str | None, show: bool, no_memory: bool, setup: Setup,
+    cfg: str, weights: str, sources: tuple[str, ...], thresh: float, nms: float, names: str | None,
+    frames: range | None, out: str | None, json_file: str | None, mot: str | None, labels: str | None,
+    show: bool, no_memory: bool, setup: Setup,
 ) -> None:  # fmt: skip
     """Find objects in videos, images, cameras or streams.
 
@@ -97,7 +98,7 @@ def command(
         known = read_names(Path(names)) if names else coco_names(files) or class_names(files)
         detect_images(Detector(setup.load(files), known), sources, Policy(thresh, nms))
         return
-    inputs = [Path(name) for name in (*sources, files.cfg, weights)]
+    inputs = [files.cfg, *map(Path, (*sources, weights))]
     for target in filter(None, (json_file, mot)):
         if any(Path(target).resolve() == path.resolve() for path in inputs):
             raise DarkrnnError(f"{target}: the output would replace an input; choose another name")

@@ -12,7 +12,10 @@ from darkrnn.errors import DarkrnnError, did_you_mean
 from darkrnn.files import cache_folder, replacing
 
 _VERSION = 1  # of the sets; raise it when one changes
-_NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen".split()  # noqa: SIM905
+_NUMBERS = (
+    "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten",
+    "eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen",
+)  # fmt: skip
 _SIDE = 32
 
 

@@ -46,7 +46,7 @@ class LabelReader:
 
     def mot(self, path: Path, is_one_class: bool) -> Labels:
         """Every frame is labelled. Pixels count from 1."""
-        rows, (width, height), beyond = defaultdict(list), self.source.size, []
+        rows, (width, height), beyond = defaultdict[int, list[Sequence[float]]](list), self.source.size, []
         for place, values in read_numbers(path, self.problems):
             if len(values) < 6:
                 self.problems.error(

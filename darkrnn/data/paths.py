@@ -12,7 +12,7 @@ def find(name: str, folders: Sequence[Path]) -> Path | None:
     for folder in folders:
         if os.path.exists(path := folder / os.path.expanduser(name)):  # noqa: PTH110, PTH111 (these never raise)
             return path
-    return next((path for folder in folders if (path := in_any_case(folder / name.replace("\\", "/")))), None)
+    return next(filter(None, (in_any_case(folder / name.replace("\\", "/")) for folder in folders)), None)
 
 
 def in_any_case(path: Path) -> Path | None:

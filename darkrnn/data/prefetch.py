@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from itertools import repeat
 from typing import Any, TypeVar
 
-T, U = TypeVar("T"), TypeVar("U")
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 def mapped_ahead(

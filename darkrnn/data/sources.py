@@ -122,7 +122,7 @@ class ImageFiles(Source):
         return self.paths[number - 1]
 
     def steps(self, numbers: range) -> list[int | None]:
-        """By how much each name's number exceeds the one before; None where the folder or the rest of the name changes."""
+        """The rise of the number from each name to the next; None where the folder or the rest changes."""
         names = [(path.parent, *last_number(path.stem)) for path in self.paths[numbers.start - 1 : numbers.stop - 1]]
         return [
             b[2] - a[2] if a[:2] == b[:2] and a[2] is not None and b[2] is not None else None

@@ -1,19 +1,19 @@
 """Sequences of numbers, from CSV (a row for each step) or from NumPy's files."""
 
 import re
-import zipfile
-import zlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from darkrnn.data.problems import Problems
 from darkrnn.data.rows import number, read_cells
 from darkrnn.errors import DarkrnnError, did_you_mean
-from darkrnn.files import reading
+from darkrnn.npz import read_arrays
 
 _LABEL = re.compile(r"(label|target)s?([_\d].*)?")
 _ARRAY_NAMES = {
@@ -48,75 +48,117 @@ class Table:
         return replace(self, sequences=[self.sequences[i] for i in chosen], ids=[self.ids[i] for i in chosen])
 
 
-def read_table(path: Path, columns: Mapping[str, Sequence[str]], problems: Problems, per_step: bool = False) -> Table:
-    """`per_step` settles what labels of (sequences, T) are when T could also be their width."""
-    return (
-        _from_arrays(path, per_step) if path.suffix.lower() in (".npz", ".npy") else _from_csv(path, columns, problems)
+def read_table(
+    path: Path, columns: Mapping[str, Sequence[str]], problems: Problems, steps: int, per_step: bool = False
+) -> Table:
+    """A CSV whose header has `columns["variables"]` holds an event of `steps` steps in each row.
+
+    `per_step` settles what labels of (sequences, T) are when T could also be their width.
+    """
+    if path.suffix.lower() in (".npz", ".npy"):
+        return _from_arrays(path, per_step, (steps, len(columns.get("variables", ())) // steps))
+    rows, marks = read_cells(path), {"sequence", *map(str.lower, columns.get("variables", ()))}
+    found = next((row for row in islice(rows, _MOST_TITLES) if marks & set(map(str.lower, row[1]))), None)
+    if not found:
+        needed = f"a column named {columns.get('variables', ['sequence'])[0]}"
+        raise DarkrnnError(f"{path}:1: a table needs a header with {needed}; see docs/sequences.md")
+    header = _Header(f"{path}:{found[0]}", found[1], columns)
+    table = _from_csv(path, header, rows, problems)
+    return _unrolled(table, steps) if header.has_events else table
+
+
+def _unrolled(events: Table, steps: int) -> Table:
+    lengths = [steps] * len(events.features)
+    each = {
+        name: v.repeat(steps, axis=0)
+        for name in ("labels", "weights", "lines")
+        if (v := getattr(events, name)) is not None
+    }
+    ids = [name for name, rows in zip(events.ids, events.sequences) for _ in rows]
+    features = events.features.reshape(sum(lengths), -1)
+    return replace(
+        events,
+        features=features,
+        sequences=_ranges(lengths),
+        steps=_counted(lengths),
+        ids=ids,
+        feature_names=(),
+        **each,
     )
 
 
-def _from_csv(path: Path, columns: Mapping[str, Sequence[str]], problems: Problems) -> Table:
-    rows = read_cells(path)
-    for _, (line, header) in zip(range(_MOST_TITLES), rows):
-        if "sequence" in (names := [name.lower() for name in header]):
-            break
-    else:
-        raise DarkrnnError(f"{path}:1: a table needs a header with a column named sequence; see docs/sequences.md")
-    if repeated := next((name for name in names if name and names.count(name) > 1), None):
-        raise DarkrnnError(f"{path}:{line}: two columns are named {repeated}; rename one")
+class _Row(NamedTuple):
+    line: int
+    step: str
+    labels: list[str]
+    numbers: list[float]  # the step and the weight, where there are such columns, and then the features
 
-    def find(wanted: Sequence[str]) -> list[int]:
-        if lacking := next((name for name in wanted if name.lower() not in names), None):
-            raise DarkrnnError(
-                f"{path}:{line}: there is no column {lacking}{did_you_mean(lacking, header) or '; add it'}"
-            )
-        return [names.index(name.lower()) for name in wanted]
 
-    labels = find(columns.get("label", [name for name in names if _LABEL.fullmatch(name)]))
-    weight, (owner, *step) = (
-        find(columns.get("weight", ["weight"] * ("weight" in names))),
-        find(["sequence", *["step"] * ("step" in names)]),
-    )
-    rest = [name for i, name in enumerate(names) if name and i not in (*labels, *weight, owner, *step)]
-    features = find(columns.get("features", rest))
-    numeric, groups = [*step, *weight, *features], defaultdict(list)
-    for line, cells in rows:
-        cells += [""] * (len(names) - len(cells))
+class _Header:
+    """Which columns hold what."""
+
+    def __init__(self, place: str, titles: list[str], given: Mapping[str, Sequence[str]]) -> None:
+        self.place, self.titles, self.names = place, titles, [title.lower() for title in titles]
+        if repeated := next((name for name in self.names if name and self.names.count(name) > 1), None):
+            raise DarkrnnError(f"{place}: two columns are named {repeated}; rename one")
+        self.has_events = any(name.lower() in self.names for name in given.get("variables", ()))
+        self.sequence = self._find([name for name in ("sequence", "event", "id") if name in self.names][:1])
+        self.step = self._find(["step"] * ("step" in self.names))
+        self.labels = self._find(given.get("label", [name for name in self.names if _LABEL.fullmatch(name)]))
+        self.weight = self._find(given.get("weight", ["weight"] * ("weight" in self.names)))
+        taken = *self.sequence, *self.step, *self.labels, *self.weight
+        rest = [name for column, name in enumerate(self.names) if name and column not in taken]
+        self.features = self._find(given.get("variables" if self.has_events else "features", rest))
+        self.numeric = [*self.step, *self.weight, *self.features]
+
+    def _find(self, wanted: Sequence[str]) -> list[int]:
+        if lacking := next((name for name in wanted if name.lower() not in self.names), None):
+            remedy = did_you_mean(lacking, self.titles) or "; add it"
+            raise DarkrnnError(f"{self.place}: there is no column {lacking}{remedy}")
+        return [self.names.index(name.lower()) for name in wanted]
+
+    def row(self, line: int, cells: list[str]) -> _Row:
+        """Raises ValueError with the reason."""
+        if any(cells[len(self.names) :]):
+            raise ValueError(f"{len(cells)} cells, but the header has {len(self.names)}; quote any that hold a comma")
         try:
-            if any(cells[len(names) :]):
-                problems.error(
-                    f"{path}:{line}",
-                    f"{len(cells)} cells, but the header has {len(names)}; quote any that hold a comma",
-                )
-            else:
-                groups[cells[owner]].append(
-                    (
-                        line,
-                        cells[step[0]] if step else None,
-                        [cells[i] for i in labels],
-                        [number(cells[i]) for i in numeric],
-                    )
-                )
+            numbers = [number(cells[column]) for column in self.numeric]
         except ValueError:
-            faulty = next(i for i in numeric if not _is_number(cells[i]))
-            problems.error(
-                f"{path}:{line}",
-                f"{header[faulty]} is {cells[faulty][:40]!r}, not a number; fill it in or remove the row",
-            )
-    for owner_id, group in groups.items() if step else ():
-        group.sort(key=lambda row: row[3][0])
-        if twin := next((b for a, b in zip(group, group[1:]) if a[3][0] == b[3][0]), None):
-            problems.error(f"{path}:{twin[0]}", f"sequence {owner_id} has step {twin[1]} twice; remove one")
+            title, cell = next((self.titles[i], cells[i]) for i in self.numeric if not _is_number(cells[i]))
+            raise ValueError(f"{title} is {cell[:40]!r}, not a number; fill it in or remove the row") from None
+        return _Row(line, cells[self.step[0]] if self.step else "", [cells[i] for i in self.labels], numbers)
+
+
+def _from_csv(path: Path, header: _Header, rows: Iterator[tuple[int, list[str]]], problems: Problems) -> Table:
+    groups = defaultdict[tuple[str, int], list[_Row]](list)  # events stay apart, whatever their ids
+    for count, (line, cells) in enumerate(rows):
+        cells += [""] * (len(header.names) - len(cells))
+        try:
+            row = header.row(line, cells)
+            groups[cells[header.sequence[0]] if header.sequence else str(count), count * header.has_events].append(row)
+        except ValueError as reason:
+            problems.error(f"{path}:{line}", str(reason))
+    for (name, _), group in groups.items() if header.step else ():
+        group.sort(key=lambda row: row.numbers[0])
+        if twin := next((b for a, b in pairwise(group) if a.numbers[0] == b.numbers[0]), None):
+            problems.error(f"{path}:{twin.line}", f"sequence {name} has step {twin.step} twice; remove one")
     if not groups:
         problems.settle()
         raise DarkrnnError(f"{path}: there are no rows below the header")
-    lines, steps, texts, values = zip(*(row for group in groups.values() for row in group))
-    numbers, lengths = np.array(values, np.float32)[:, len(step) :], [len(group) for group in groups.values()]
+    lines, steps, labels, values = zip(*(row for group in groups.values() for row in group))
+    numbers, lengths = np.array(values, np.float32)[:, len(header.step) :], [len(group) for group in groups.values()]
     return Table(
-        path, numbers[:, len(weight) :], np.array(texts, object).reshape(len(lines), -1) if labels else np.zeros((len(lines), 0)),
-        numbers[:, 0] if weight else None, _ranges(lengths), list(groups), steps if step else _counted(lengths),
-        np.array(lines), [header[i] for i in features], [header[i] for i in labels],
-    )  # fmt: skip
+        path,
+        features=numbers[:, len(header.weight) :],
+        labels=np.array(labels, object).reshape(len(lines), len(header.labels)),
+        weights=numbers[:, 0] if header.weight else None,
+        sequences=_ranges(lengths),
+        ids=[name for name, _ in groups],
+        steps=steps if header.step else _counted(lengths),
+        lines=np.array(lines),
+        feature_names=[header.titles[column] for column in header.features],
+        label_names=[header.titles[column] for column in header.labels],
+    )
 
 
 def _is_number(cell: str) -> bool:
@@ -136,29 +178,19 @@ def _counted(lengths: Sequence[int] | np.ndarray) -> list[object]:
 
 
 def _load_arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with reading(path) as file:
-            loaded = np.load(path, mmap_mode="r") if path.suffix.lower() == ".npy" else np.load(file)
-            arrays = (
-                {"x": loaded} if isinstance(loaded, np.ndarray) else {name.lower(): loaded[name] for name in loaded}
-            )
-    except DarkrnnError:
-        raise
-    except (ValueError, EOFError, OSError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error):
-        raise DarkrnnError(
-            f"{path}: this is not a whole NumPy file of plain arrays; save numbers or strings, not objects"
-        ) from None
+    arrays = {name.lower(): values for name, values in read_arrays(path).items()}
     found = {role: arrays[name] for role, names in _ARRAY_NAMES.items() for name in reversed(names) if name in arrays}
     if "inputs" not in found:
         raise DarkrnnError(f"{path}: it holds {', '.join(arrays) or 'nothing'}; name the inputs x and the labels y")
     return found
 
 
-def _from_arrays(path: Path, per_step: bool) -> Table:
+def _from_arrays(path: Path, per_step: bool, event: tuple[int, int]) -> Table:
     arrays = _load_arrays(path)
     x = arrays["inputs"]
     if x.ndim < 2 or x.dtype.kind not in "biuf" or not x.size:
         raise DarkrnnError(f"{path}: the inputs are numbers of (sequences, T, ...), not {x.dtype} of {x.shape}")
+    x = x.reshape(len(x), *event) if x[0].size == event[0] * event[1] else x
     count, steps = x.shape[:2]
     if odd := next((role for role, array in arrays.items() if array.shape[:1] != (count,)), None):
         raise DarkrnnError(f"{path}: there are {count} sequences, but the {odd} have the shape {arrays[odd].shape}")

@@ -153,7 +153,7 @@ class Gates:
 
     def backward(self, dy: Array, saved: Saved, run: Run, propagate: bool = True) -> Array:
         parts = [dy] if len(self.blocks) == 1 else run.xp.split(dy, len(self.blocks), axis=-1)
-        dxs = [block.backward(*arguments, run, propagate) for block, *arguments in zip(self.blocks, parts, saved)]
+        dxs = [block.backward(part, own, run, propagate) for block, part, own in zip(self.blocks, parts, saved)]
         return sum(dxs[1:], dxs[0]) if propagate else None
 
 

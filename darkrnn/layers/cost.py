@@ -21,7 +21,7 @@ MASKED = -1234  # Darknet's mark for a target to skip
 
 @section("cost")
 class Cost(Head):
-    """A regression loss; a NaN target is no label. Straight after [softmax], its delta joins that layer's, as in Darknet."""
+    """A regression loss; NaN is no label. Straight after [softmax], its delta joins that layer's, as in Darknet."""
 
     @dataclass(frozen=True)
     class Options:

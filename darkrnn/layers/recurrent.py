@@ -109,7 +109,7 @@ class Recurrent(Layer):
             if directions is self.stack[-1] and self.shape.per_sequence:
                 dys = [last_steps_gradient(part, run, position) for part, position in zip(dys, (-1, 0))]
             level = run.but(propagating=True) if depth else run
-            dxs = [direction.backward(*arguments, level) for direction, *arguments in zip(directions, dys, tape[depth])]
+            dxs = [direction.backward(part, own, level) for direction, part, own in zip(directions, dys, tape[depth])]
             if not level.propagating:
                 return [None]
             dy = self._dropped(sum(dxs[1:], dxs[0]), depth, run)

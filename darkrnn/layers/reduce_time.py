@@ -40,10 +40,8 @@ class ReduceTime(Layer):
         if mode == "last":
             return last_steps(x, run), (x.shape, None, None)
         lengths = np.array([len(rows) for rows in run.flags.sequences])
-        if mode == "flatten" and (wrong := lengths[lengths != self.site.time_steps]).size:
-            raise self.error(
-                f"flatten needs sequences of time_steps={self.site.time_steps}, but one has {wrong[0]} steps"
-            )
+        if mode == "flatten":
+            fixed_sequences(self, run)
         rows = np.stack([np.pad(rows, (0, lengths.max() - len(rows)), "edge") for rows in run.flags.sequences])
         steps = x[backend.indices(rows)]  # (sequences, longest, H, W, C); short ones repeat their last step
         if mode == "flatten":
@@ -63,6 +61,13 @@ class ReduceTime(Layer):
         dx = run.backend.zeros(shape)
         run.backend.add_rows(dx.reshape(len(dx), -1), rows.ravel(), dsteps.reshape(rows.size, -1))
         return [dx]
+
+
+def fixed_sequences(layer: Layer, run: Run) -> np.ndarray:
+    """The rows of each sequence, (sequences, time_steps)."""
+    if wrong := next((len(rows) for rows in run.flags.sequences if len(rows) != layer.site.time_steps), None):
+        raise layer.error(f"{layer} needs sequences of time_steps={layer.site.time_steps}, but one has {wrong} steps")
+    return np.stack(run.flags.sequences)
 
 
 def last_steps(x: Array, run: Run, position: int = -1) -> Array:

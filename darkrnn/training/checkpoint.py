@@ -1,8 +1,6 @@
 """Everything that a run needs to go on exactly: one .npz file with no pickle in it."""
 
 import json
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -15,6 +13,7 @@ from darkrnn.errors import DarkrnnError
 from darkrnn.files import replacing
 from darkrnn.layers.parameter import Parameter
 from darkrnn.network import Carry, Network
+from darkrnn.npz import read_arrays
 from darkrnn.training.updater import Updater
 from darkrnn.weights import Header
 
@@ -53,7 +52,7 @@ def save_checkpoint(path: Path, progress: Progress, updater: Updater, lanes: dic
 
 
 def read_progress(path: Path) -> Progress:
-    with _opened(path) as (about, _):
+    with _opened(path, only="about") as (about, _):
         progress = Progress(**{key: value for key, value in about.items() if key not in ("version", "optimizer")})
         if min(progress.done, progress.seed, progress.max_batches - 1) < 0:
             raise ValueError
@@ -102,25 +101,19 @@ def _another_network(path: Path, reason: str) -> DarkrnnError:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
+def _opened(path: Path, only: str | None = None) -> Iterator[tuple[dict[str, Any], dict[str, np.ndarray]]]:
+    remedy = "start a new run from the last weights with --weights and another --out"
+    damaged = DarkrnnError(f"{path}: this checkpoint is damaged; {remedy}")
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-            about = json.loads(arrays["about"].tobytes())
-            if about["version"] > VERSION:
-                raise DarkrnnError(f"{path}: a later release wrote this checkpoint; upgrade darkrnn")
-            yield about, arrays
+        arrays = read_arrays(path, only)
+    except DarkrnnError:
+        raise damaged from None
+    try:
+        about = json.loads(arrays["about"].tobytes())
+        if about["version"] > VERSION:
+            raise DarkrnnError(f"{path}: a later release wrote this checkpoint; upgrade darkrnn")
+        yield about, arrays
     except DarkrnnError:
         raise
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        TypeError,
-        EOFError,
-        RuntimeError,
-        MemoryError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ):
-        remedy = "start a new run from the last weights with --weights and another --out"
-        raise DarkrnnError(f"{path}: this checkpoint is damaged; {remedy}") from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise damaged from None

@@ -295,7 +295,8 @@ def _filter_gradient(
             for k in range(0, filters, PANEL):
                 product(
                     at(sums, e * sum_plane + k), width, at(inputs, e * input_plane), 1, row_step,
-                    at(gradients, e * gradient_plane + k), width, channels, min(PANEL, filters - k), count, first - start,
+                    at(gradients, e * gradient_plane + k), width, channels, min(PANEL, filters - k), count,
+                    first - start,
                 )  # fmt: skip
 
     for k in range(0, filters, LANES):

@@ -61,14 +61,23 @@ def map_lines(scorer: Scorer, names: Sequence[str], threshold: float, points: in
     yield f" detections_count = {scorer.detections}, unique_truth_count = {counts.objects}  "
     for kind, name in enumerate(names):
         own = scorer.counts([kind], threshold)
-        yield f"class_id = {kind}, name = {name}, ap = {100 * precisions[kind]:2.2f}%   \t (TP = {own.true}, FP = {own.false}) "
+        yield (
+            f"class_id = {kind}, name = {name}, ap = {100 * precisions[kind]:2.2f}%   \t (TP = {own.true}, "
+            f"FP = {own.false}) "
+        )
     precision, recall, lead = counts.precision or 0, counts.recall or 0, f" for conf_thresh = {threshold:1.2f},"
     f1, fit = (
         2 * precision * recall / (precision + recall or 1),
         scorer.total_overlap(threshold) / (counts.true + counts.false or 1),
     )
     yield f"\n{lead} precision = {precision:1.2f}, recall = {recall:1.2f}, F1-score = {f1:1.2f} "
-    yield f"{lead} TP = {counts.true}, FP = {counts.false}, FN = {counts.objects - counts.true}, average IoU = {100 * fit:2.2f} % "
+    yield (
+        f"{lead} TP = {counts.true}, FP = {counts.false}, FN = {counts.objects - counts.true}, "
+        f"average IoU = {100 * fit:2.2f} % "
+    )
     method = f"{points} Recall-points" if points else "Area-Under-Curve for each unique Recall"
     yield f"\n IoU threshold = {100 * overlap:2.0f} %, used {method} "
-    yield f" mean average precision (mAP@{overlap:0.2f}) = {np.mean(precisions):f}, or {100 * np.mean(precisions):2.2f} % "
+    yield (
+        f" mean average precision (mAP@{overlap:0.2f}) = {np.mean(precisions):f}, "
+        f"or {100 * np.mean(precisions):2.2f} % "
+    )

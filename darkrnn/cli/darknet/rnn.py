@@ -92,5 +92,6 @@ def valid(cfg: str, weights: str, prompt: str, setup: Setup) -> None:
     nats, words = score(setup.load(files), text)["loss"] or 0.0, 1 + sum(raw[1:].count(blank) for blank in b" \t\n")
     per_word = math.exp(min(nats * (len(raw) - 1) / words, 700))
     click.echo(
-        f"{len(raw) - 1} BPC: {nats / math.log(2):4.4f}   Perplexity: {math.exp(nats):4.4f}    Word Perplexity: {per_word:4.4f}"
+        f"{len(raw) - 1} BPC: {nats / math.log(2):4.4f}   Perplexity: "
+        f"{math.exp(nats):4.4f}    Word Perplexity: {per_word:4.4f}"
     )

@@ -50,8 +50,9 @@ def json_line(result: Result) -> str:
 
 def mot_rows(result: Result) -> str:
     """MOTChallenge's pixels count from 1."""
+    form = "{},-1,{:.2f},{:.2f},{:.2f},{:.2f},{:.6f},-1,-1,-1\n"
     return "".join(
-        f"{result.frame.number},-1,{d.box[0] + 1:.2f},{d.box[1] + 1:.2f},{d.box[2]:.2f},{d.box[3]:.2f},{d.confidence:.6f},-1,-1,-1\n"
+        form.format(result.frame.number, d.box[0] + 1, d.box[1] + 1, *d.box[2:], d.confidence)
         for d in result.detections
     )
 

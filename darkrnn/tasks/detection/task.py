@@ -39,7 +39,10 @@ def read_clips(
         load_clips(description, part, head.options.classes, problems) for part in (description.train, description.valid)
     )
     if description.names and len(description.names) != head.options.classes:
-        counts = f"{len(description.names)} names, but {head.site.section.place_of('classes')} has classes={head.options.classes}"
+        counts = (
+            f"{len(description.names)} names, but {head.site.section.place_of('classes')} has "
+            f"classes={head.options.classes}"
+        )
         (problems.error if len(description.names) > head.options.classes else problems.warn)(description.path, counts)
     if not (all_labels(train)[:, boxes.IGNORED] == 0).any():
         problems.error(description.path, "the training data has no boxes; check train and the paths of its labels")
@@ -87,7 +90,10 @@ class DetectionJob(Job):
             lanes, reach = s.subdivisions // self.sampler.passes_per_lane, s.time_steps * self.sampler.passes_per_lane
             plan = f"Each update: {s.frames_per_update} frames, as {s.streams * lanes} clips of {reach}."
             if architecture.remembers:
-                plan += f" Gradients reach back {s.time_steps} frames, and state up to {reach * self.sampler.updates_per_run}."
+                plan += (
+                    f" Gradients reach back {s.time_steps} frames, "
+                    f"and state up to {reach * self.sampler.updates_per_run}."
+                )
         validation = describe_clips(self.valid) if self.valid else "none"
         self.description = f"Training data: {describe_clips(train)}.", f"Validation data: {validation}.", plan
 

@@ -37,8 +37,6 @@ def _names(files: Files, given: Sequence[str] | None, examples: Sequence[Example
 
 
 class ImageJob(Job):
-    metrics = ("accuracy", "valid_loss")
-
     def __init__(self, files: Files, description: Description, seed: int, problems: Problems) -> None:
         self.architecture, self.seed, self.clips = files.architecture, seed, takes_clips(files.architecture)
         self.train, self.valid = (
@@ -56,7 +54,7 @@ class ImageJob(Job):
             self.train, self.valid = (
                 [e for i, e in enumerate(self.train) if (i in held) == wanted] for wanted in (False, True)
             )
-        self.metrics = self.metrics if self.valid else ()
+        self.metrics = ("accuracy", "valid_loss") if self.valid else ()
         self.readers = [frame_reader(e.source, e.source.within(None), (s.width, s.height)) for e in self.train]
         self.order, kind = Shuffled(len(self.train), [seed]), "clips" if self.clips else "images"
         self.description = (

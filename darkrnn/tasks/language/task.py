@@ -35,8 +35,8 @@ def _units(entries: list[Entry], kind: str) -> bytes | list[str]:
 def _held_out_from(tokens: np.ndarray, vocabulary: Vocabulary, sentences: bool) -> int:
     """The last tenth, in whole sentences if those count."""
     cut = len(tokens) * 9 // 10
-    ends = np.flatnonzero(tokens[:cut] == vocabulary.end) if sentences else ()
-    return int(ends[-1]) + 1 if len(ends) else cut
+    ends = np.flatnonzero(tokens[:cut] == vocabulary.end)
+    return int(ends[-1]) + 1 if sentences and len(ends) else cut
 
 
 def vocabulary_of(files: Files, description: Description | None = None) -> Vocabulary:
@@ -117,7 +117,10 @@ class LanguageJob(Job):
         if not description.valid:
             train, valid = np.split(train, [_held_out_from(train, self.vocabulary, s.sentences)])
         if len(train) <= s.frames_per_update or len(valid) < 2:
-            counts = f"{len(train):,} tokens to train on and {len(valid):,} to validate, but one update takes {s.frames_per_update:,}"
+            counts = (
+                f"{len(train):,} tokens to train on and {len(valid):,} to validate, "
+                f"but one update takes {s.frames_per_update:,}"
+            )
             raise DarkrnnError(f"{description.path}: too little text: {counts}; add text, or lower batch or time_steps")
         self.train, self.valid = (Text(tokens, self.vocabulary, s.sentences) for tokens in (train, valid))
         self.epochs = Epochs(self.train.sentences, s, seed) if s.sentences else None
@@ -127,7 +130,8 @@ class LanguageJob(Job):
         self.description = (
             f"Training data: {len(train):,} {kind} in {form}, with a vocabulary of {len(self.vocabulary.tokens):,}.",
             f"Validation data: {len(valid):,} {kind}{'' if description.valid else ', held out from the end'}.",
-            f"Each update: {s.streams * s.subdivisions} streams of {s.time_steps} steps, which is how far gradients reach. "
+            f"Each update: {s.streams * s.subdivisions} streams of {s.time_steps} steps, "
+            "which is how far gradients reach. "
             f"An epoch is {self.per_epoch:,} updates.",
         )
 

@@ -20,7 +20,7 @@ class Prediction:
     def __init__(self, files: Files, network: Network, path: Path) -> None:
         self.network, self.schema, problems = network, Schema.from_notes(read_notes(files)), Problems()
         self.table: Table = read_table(
-            path, {"features": self.schema.features} if self.schema and self.schema.features else {}, problems
+            path, self.schema.columns if self.schema else {}, problems, files.architecture.settings.time_steps
         )
         problems.settle()
         check_features(self.table, files.architecture)

@@ -1,7 +1,7 @@
 """How a table's columns meet a network's input and heads."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -27,10 +27,19 @@ class Target:
 class Schema:
     features: list[str]  # empty where they have no names
     targets: list[Target]
+    variables: list[str] = field(default_factory=list)  # TMVA's name for each feature of each step
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        return {role: names for role, names in (("features", self.features), ("variables", self.variables)) if names}
 
     @classmethod
     def from_notes(cls, notes: dict[str, Any]) -> Self | None:
-        return cls(notes["features"], [Target(**target) for target in notes["targets"]]) if "targets" in notes else None
+        return (
+            cls(notes["features"], [Target(**target) for target in notes["targets"]], notes.get("variables", []))
+            if "targets" in notes
+            else None
+        )
 
     @classmethod
     def learn(cls, table: Table, architecture: Architecture) -> Self:
@@ -68,7 +77,7 @@ class Schema:
 
 
 def is_labelled(truth: np.ndarray) -> np.ndarray:
-    return (truth >= 0 if truth.dtype.kind == "i" else ~np.isnan(truth)).any(axis=1)
+    return (truth >= 0 if truth.dtype.kind == "i" else ~np.isnan(truth)).sum(axis=1) > 0
 
 
 def output_layers(architecture: Architecture) -> Sequence[Layer]:

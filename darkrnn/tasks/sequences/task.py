@@ -45,10 +45,18 @@ def _read(
     heads, columns = target_heads(files.architecture), dict(description.columns)
     if not heads:
         raise DarkrnnError(f"{files.cfg}: this network has no loss to score by; end it with [softmax] or [cost]")
-    if schema and schema.features:
-        columns.setdefault("features", schema.features)
+    columns = (schema.columns if schema else {}) | columns
     table = joined(
-        [read_table(Path(entry.source), columns, problems, not heads[0].shape.per_sequence) for entry in entries]
+        [
+            read_table(
+                Path(entry.source),
+                columns,
+                problems,
+                files.architecture.settings.time_steps,
+                not heads[0].shape.per_sequence,
+            )
+            for entry in entries
+        ]
     )
     problems.settle()
     check_features(table, files.architecture)

@@ -1,0 +1,1 @@
+"""Private. Models that come in from other tools, and go out to them."""
