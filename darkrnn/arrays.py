@@ -50,7 +50,9 @@ def network_input(xs: np.ndarray, shape: Shape) -> np.ndarray | OneHot:
 
 def user_output(y: Array, network: Network) -> np.ndarray:
     """(N, values), which the caller may change."""
-    return np.array(network.backend.to_host(y).transpose(0, 3, 1, 2), order="C").reshape(len(y), -1)
+    ordered = network.backend.empty((len(y), y.shape[3], *y.shape[1:3]))
+    network.backend.copy(ordered, y.transpose(0, 3, 1, 2))
+    return network.backend.to_host(ordered).reshape(len(y), -1)
 
 
 def target_heads(architecture: Architecture) -> list[Head]:

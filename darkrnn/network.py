@@ -1,12 +1,13 @@
 """Private. The runner: takes a chunk forward and backward through the layers, and owns their parameters."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from darkrnn.backends.operands import Array
+from darkrnn.backends.operands import Array, Repeatable
 from darkrnn.backends.reference import Backend
 from darkrnn.chunk import Chunk, Flags, Images, OneHot
 from darkrnn.errors import DarkrnnError
@@ -29,6 +30,7 @@ class Mode(NamedTuple):
 
 
 _INFERENCE = Mode()
+_MOST_FORMS = 4  # of a step, each with buffers of its own
 
 
 class Network:
@@ -52,6 +54,10 @@ class Network:
             for stage in architecture.stages
             if any(INPUT in layer.sources for layer in _members(stage))
         )
+        self._is_repeatable, self._remembers = all(layer.repeatable for layer in self.layers), architecture.remembers
+        self._repeated: dict[tuple[object, ...], Repeatable] = {}
+        for parameter in self.parameters:
+            parameter.caches.append(self._repeated)
 
     # Parameters
 
@@ -85,7 +91,37 @@ class Network:
     ) -> dict[int, Array]:
         """The outputs of the wanted layers, by default the last."""
         x, run = self.begin(inputs, flags, state)
-        return Pass(self, run, None, wanted or (self.output,), watcher).forward(x)
+        wanted, is_usual = tuple(wanted) or (self.output,), run.steps == 1 and not (flags.start.any() or flags.padded)
+        if (
+            self._is_repeatable
+            and is_usual
+            and not watcher
+            and not isinstance(x, OneHot)
+            and (state or not self._remembers)
+        ):
+            return self._repeated_step(x, run, wanted)
+        return Pass(self, run, None, wanted, watcher).forward(x)
+
+    def _repeated_step(self, x: Array, run: Run, wanted: tuple[int, ...]) -> dict[int, Array]:
+        """Frame after frame makes the same calls. As a function of flat lists, the backend can spare it the Python."""
+        sizes = {key: len(arrays) for key, arrays in run.state.items()}
+
+        def as_state(arrays: Iterable[Array]) -> Carry:
+            remaining = iter(arrays)
+            return {key: tuple(islice(remaining, size)) for key, size in sizes.items()}
+
+        def step(arrays: list[Array]) -> list[Array]:
+            own = run.but(state=as_state(arrays[1:]))
+            outputs = Pass(self, own, None, wanted, None).forward(arrays[0])
+            return [*(outputs[index] for index in wanted), *(array for key in sizes for array in own.state[key])]
+
+        if (form := (x.shape, wanted, *sizes)) not in self._repeated:
+            if len(self._repeated) >= _MOST_FORMS:
+                self._repeated.clear()
+            self._repeated[form] = self.backend.repeatable(step)
+        results = self._repeated[form]([x, *(array for arrays in run.state.values() for array in arrays)])
+        run.state.update(as_state(results[len(wanted) :]))
+        return dict(zip(wanted, results))
 
     def begin(self, inputs: np.ndarray | OneHot | Images, flags: Flags, state: Carry) -> tuple[Array, Run]:
         x: Array

@@ -83,7 +83,44 @@ def test_winograd_convolution(shape, count, padding):
     check_convolution(np.random.default_rng(0), shape, count, window)
 
 
-@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 700, 5), (33, 1, 1), (1100, 530, 260)])
+@pytest.mark.parametrize("seed", range(16))
+def test_convolution_of_wide_maps(seed):
+    rng = np.random.default_rng(seed)
+    size, channels, count = int(rng.choice([2, 3, 5])), int(rng.choice([1, 3, 7, 120])), int(rng.integers(1, 90))
+    window = Window(size, int(rng.integers(1, 3)), int(rng.integers(1, 3)), 2 * int(rng.integers(0, 6)))
+    check_convolution(rng, (2, int(rng.integers(size, 20)), int(rng.integers(70, 90)), channels), count, window)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_copies_between_any_views(seed):
+    rng = np.random.default_rng(seed)
+    shape = rng.choice([1, 2, 3, 17, 70], rng.integers(1, 5))
+
+    def view(sizes):
+        order, steps = (
+            rng.permutation(len(sizes)) if rng.random() < 0.4 else np.arange(len(sizes)),
+            rng.choice([1, 1, 1, 2, -1], len(sizes)),
+        )
+        whole = normal(rng, *(sizes * abs(steps))[order]).transpose(np.argsort(order))
+        return whole[tuple(slice(None, None, step) for step in steps)]
+
+    target, source = view(shape), view(np.where(rng.random(len(shape)) < 0.2, 1, shape))
+    CPU.copy(target, source)
+    assert (target == source).all()
+
+
+def test_rows():
+    rng = np.random.default_rng(7)
+    x, indices = 9 * normal(rng, 50, 301), rng.integers(20, size=50)
+    check("softmax", x, 0.7)
+    check("softmax", x[:, :3], 1.0)
+    check("take_rows", x, indices)
+    check("add_rows", normal(rng, 20, 301), indices, x)
+    check("dropout", x, rng.integers(2**32, size=50, dtype=np.uint32), 0.3)
+    assert CPU.squared_norm(x) == pytest.approx((x.astype(float) ** 2).sum(), rel=1e-5)
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 700, 5), (33, 1, 1), (1100, 530, 260), (200, 2100, 21)])
 def test_matrix_product(rows, inputs, outputs):
     check_convolution(np.random.default_rng(0), (rows, 1, 1, inputs), outputs, Window())
 
@@ -111,7 +148,7 @@ def test_activations_survive_extremes_and_pass_nan_on(activation):
 def test_moments_far_from_zero(shape):
     x = normal(np.random.default_rng(2), *shape) + 1000
     check("moments", x, 2, tolerance=1e-4)
-    check("channel_sums", x)
+    check("channel_sums", [x, x[:1]])
 
 
 @pytest.mark.parametrize("seed", range(12))

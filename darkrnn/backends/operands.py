@@ -1,11 +1,13 @@
 """What the primitives take besides plain arrays."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 Array: TypeAlias = Any  # NumPy's or CuPy's
+Repeatable: TypeAlias = Callable[[list[Array]], list[Array]]
 
 
 class Window(NamedTuple):

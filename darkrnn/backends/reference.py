@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from darkrnn.backends.activations import ACTIVATIONS, logistic
-from darkrnn.backends.operands import AdamStep, Affine, Array, Filters, Window, scrambled
+from darkrnn.backends.operands import AdamStep, Affine, Array, Filters, Repeatable, Window, scrambled
 
 
 class Backend:
@@ -30,6 +30,14 @@ class Backend:
 
     def to_host(self, array: Array) -> np.ndarray:
         return np.asarray(array) if self.xp is np else array.get()
+
+    def copy(self, target: Array, source: Array) -> None:
+        """Changes `target`. The source is broadcast."""
+        target[...] = source
+
+    def repeatable(self, function: Repeatable) -> Repeatable:
+        """For a function that only calls primitives and takes views: a backend may record it, and run that instead."""
+        return function
 
     def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
         return arrays[0] if len(arrays) == 1 else self.xp.concatenate(arrays, axis=axis)
@@ -130,8 +138,9 @@ class Backend:
         g = ACTIVATIONS[activation].backward(self.xp, _mapped(x, affine), dy).reshape(shape)
         return g.sum(axis=1), (g * (x.reshape(shape) - mean[:, None])).sum(axis=1)
 
-    def channel_sums(self, x: Array) -> Array:
-        return x.reshape(-1, x.shape[-1]).sum(axis=0)
+    def channel_sums(self, xs: Sequence[Array]) -> Array:
+        """Over several batches of one map size."""
+        return self.concatenate(xs, 0).reshape(-1, xs[0].shape[-1]).sum(axis=0)
 
     # Pooling
 

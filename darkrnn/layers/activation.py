@@ -9,6 +9,8 @@ from darkrnn.layers.run import Run
 class Activation(Layer):
     """An activation alone."""
 
+    repeatable = True
+
     @dataclass(frozen=True)
     class Options:
         activation: str = activation_option("linear")

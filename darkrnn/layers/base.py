@@ -100,6 +100,7 @@ class Layer:
     remembers = False  # depends on earlier steps
     looks_ahead = False  # depends on later steps
     resizable = True  # works on any size of image
+    repeatable = False  # in inference it only calls the backend and takes views, so the calls can be recorded
 
     def __init__(self, site: Site, options: Any) -> None:
         self.site, self.index, self.common, self.options = site, site.index, site.common, options

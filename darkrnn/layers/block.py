@@ -122,7 +122,7 @@ class Block:
     def add_gradients(self, batches: list[tuple[Any, Array]], backend: Backend) -> None:
         xs, dys = zip(*batches)
         if not self.normalization:
-            self.biases.gradient += backend.channel_sums(backend.concatenate(dys, 0))
+            self.biases.gradient += backend.channel_sums(dys)
         if not isinstance(xs[0], OneHot):
             backend.add_filter_gradient(self._as_filters(self.weights.gradient), xs, dys, self.window)
             return

@@ -49,7 +49,7 @@ class Connected(Layer):
             self.block.share(other.table)
             self.borrowed = [other.table]
         self.tensors = [tensor for tensor in self.block.tensors() if tensor.parameter not in self.borrowed]
-        self.multiply_adds = self.block.size
+        self.multiply_adds, self.repeatable = self.block.size, inputs[0][:2] == (1, 1)
         return inputs[0].flat(o.output)
 
     def forward(self, inputs: Arrays, run: Run) -> tuple[Array, Saved]:

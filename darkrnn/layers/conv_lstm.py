@@ -59,4 +59,5 @@ class ConvolutionalLstm(CellLayer):
             else LstmCell(recipe, shape.channels, o.output, options)
         )
         self.use(cell, shape, "Vf Vi Vo Wf Wi Wg Wo Uf Ui Ug Uo")
+        self.repeatable = not (o.peephole or o.shortcut or o.xnor)
         return shape._replace(channels=o.output)

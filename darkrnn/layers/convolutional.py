@@ -47,7 +47,7 @@ class Convolutional(Layer):
         check_groups(self, o.groups, channels, o.filters)
         window = o.window._replace(stride_y=1, stride_x=1) if o.antialiasing else o.window
         recipe = Recipe(self.site, window, o.activation, o.batch_normalize or o.cbn, o.cbn, o.binary, o.xnor)
-        self.block = Block(recipe, channels, o.filters)
+        self.block, self.repeatable = Block(recipe, channels, o.filters), not o.xnor
         self.blur = FixedFilter.blur(o.antialiasing, o.strides, o.filters) if o.antialiasing else None
         if o.share_index is None:
             self.tensors = [t._replace(flipped=o.flipped and t.name == "weights") for t in self.block.tensors()]

@@ -23,6 +23,8 @@ MASKED = -1234  # Darknet's mark for a target to skip
 class Cost(Head):
     """A regression loss; NaN is no label. Straight after [softmax], its delta joins that layer's, as in Darknet."""
 
+    repeatable = True
+
     @dataclass(frozen=True)
     class Options:
         type: str = option("sse", "`masked` skips targets of -1234", choices=("sse", "masked", "smooth", "l1"))

@@ -49,4 +49,5 @@ class ConvolutionalRnn(Rnn):
         check_groups(self, window.groups, shape.channels, hidden, output)
         recipe = Recipe(self.site, window, o.activation, o.batch_normalize, binary=o.binary, xnor=o.xnor)
         self.assemble(recipe, shape, hidden, output, o.activation)
+        self.repeatable = not o.xnor
         return shape._replace(channels=output)

@@ -12,6 +12,8 @@ from darkrnn.options import ALEXEYAB, PJREDDIE, option
 class Dropout(Layer):
     """In training, zeroes random values and scales up the rest. Later layers that name the one before see this too."""
 
+    repeatable = True
+
     @dataclass(frozen=True)
     class Options:
         probability: float | None = option(None, "of a zero; by default 0.2, or 0.5 for pjreddie", low=0, high=0.999)

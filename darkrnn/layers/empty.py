@@ -7,6 +7,8 @@ from darkrnn.layers.run import Run
 class Empty(Layer):
     """Passes its input on."""
 
+    repeatable = True
+
     def forward(self, inputs: Arrays, run: Run) -> tuple[Array, Saved]:
         return inputs[0], None
 

@@ -30,6 +30,7 @@ class HistoryCell(Cell):
 class History(CellLayer):
     """The last few inputs side by side, newest first; zeros before the start."""
 
+    repeatable = True
     dialect = ALEXEYAB
 
     @dataclass(frozen=True)

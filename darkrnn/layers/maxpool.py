@@ -35,6 +35,7 @@ class MaxPool(Layer):
     def build(self, inputs: Sequence[Shape]) -> Shape:
         o, shape = self.options, inputs[0]
         self.window = o.window._replace(stride_y=1, stride_x=1) if o.antialiasing else o.window
+        self.repeatable = not o.maxpool_depth
         if o.maxpool_depth and o.out_channels > shape.channels:
             raise self.error(f"the input has only {shape.channels} channels; ask for no more", "out_channels")
         shape = shape._replace(channels=o.out_channels) if o.maxpool_depth else slid(self, shape, self.window)

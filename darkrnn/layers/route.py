@@ -24,6 +24,8 @@ from darkrnn.options import ALEXEYAB, REQUIRED, LayerRef, option
 class Route(Layer):
     """Earlier layers' outputs, side by side."""
 
+    repeatable = True
+
     @dataclass(frozen=True)
     class Options:
         layers: tuple[LayerRef, ...] = option(REQUIRED, "the layers to join")

@@ -52,7 +52,8 @@ class Shortcut(Layer):
         if o.weights_type != "none":
             self.weights = Parameter((len(inputs), shape.channels if o.weights_type == "per_channel" else 1), 1.0, True)
             self.tensors = [Tensor("weights", self.weights)]
-        self._plain = len({*inputs}) == 1 and not self.weights and o.alpha == o.beta == 1
+        self.repeatable = not self.weights and o.alpha == o.beta == 1
+        self._plain = self.repeatable and len({*inputs}) == 1
         return shape
 
     def term_weights(self, xp: Any) -> Array:
@@ -66,9 +67,9 @@ class Shortcut(Layer):
 
     def forward(self, inputs: Arrays, run: Run) -> tuple[Array, Saved]:
         o, total = self.options, inputs[0]
-        if self._plain:
+        if self._plain or (self.repeatable and not run.recording):
             for other in inputs[1:]:
-                total = run.backend.add(total, other)
+                total = _sum(total, other, run)
             return run.backend.activate(total, o.activation), (None if o.activation == "linear" else total, None, None)
         weights = self.term_weights(run.xp) if self.weights else run.xp.ones((len(inputs), 1), run.backend.dtype)
         total = total * weights[0]
@@ -88,15 +89,24 @@ class Shortcut(Layer):
             dxs.append(run.backend.zeros(inputs[term].shape))
             dxs[-1][there] = o.beta * weights[term][here[-1]] * dy[here]
             if self.weights:
-                dweights[term][here[-1]] = o.beta * run.backend.channel_sums(dy[here] * inputs[term][there])
+                dweights[term][here[-1]] = o.beta * run.backend.channel_sums([dy[here] * inputs[term][there]])
             dy[here] *= o.alpha
         if self.weights and run.learning:
-            dweights[0] = run.backend.channel_sums(dy * inputs[0])
+            dweights[0] = run.backend.channel_sums([dy * inputs[0]])
             dweights = dweights if o.weights_type == "per_channel" else dweights.sum(axis=1, keepdims=True)
             floored, normalization = self._floored(run.xp), ACTIVATIONS[_NORMALIZATIONS[o.weights_normalization]]
             dfloored = normalization.backward(run.xp, floored.T, dweights.T).T
             self.weights.gradient += dfloored * (floored == self.weights.value)
         return [dy * weights[0], *reversed(dxs)]
+
+
+def _sum(first: Array, second: Array, run: Run) -> Array:
+    if first.shape == second.shape:
+        return run.backend.add(first, second)
+    (here, there), total = overlap(first.shape[1:], second.shape[1:]), run.backend.empty(first.shape)
+    run.backend.copy(total, first)
+    run.backend.copy(total[here], run.backend.add(first[here], second[there]))
+    return total
 
 
 def overlap(output: Sequence[int], source: Sequence[int]) -> tuple[tuple[slice, ...], tuple[slice, ...]]:

@@ -17,6 +17,8 @@ from darkrnn.options import LayerRef, option
 class Slice(Layer):
     """Some channels of another layer or of the input, for networks with several inputs."""
 
+    repeatable = True
+
     @dataclass(frozen=True)
     class Options:
         from_: LayerRef | None = option(None, "a layer, or `input`; by default the previous layer")

@@ -28,6 +28,7 @@ class Upsample(Layer):
 
     def build(self, inputs: Sequence[Shape]) -> Shape:
         shape, stride = inputs[0], self.options.stride
+        self.repeatable = stride > 0 and self.options.scale == 1
         if stride > 0:
             return shape._replace(height=shape.height * stride, width=shape.width * stride)
         if stride == 0:
@@ -53,7 +54,7 @@ class Upsample(Layer):
 def _repeated(x: Array, times: int, run: Run) -> Array:
     frames, height, width, channels = x.shape
     y = run.backend.empty((frames, height, times, width, times, channels))
-    y[...] = x[:, :, None, :, None]
+    run.backend.copy(y, x[:, :, None, :, None])
     return y.reshape(frames, height * times, width * times, channels)
 
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from darkrnn.backends.operands import Array
+from darkrnn.backends.operands import Affine, Array
 from darkrnn.layers.base import (
     Arrays,
     Saved,
@@ -37,6 +37,7 @@ def _alexeyab(default: Any, meaning: str, **rules: Any) -> Any:
 class Yolo(DetectionHead):
     """A detection head. The last head's augmentation and NMS keys hold for the network."""
 
+    repeatable = True
     unused_keys: ClassVar = {
         **dict.fromkeys(_TRACKING, "tracking by embeddings is not supported"),
         "uc_normalizer": "it belongs to [Gaussian_yolo]",
@@ -75,12 +76,13 @@ class Yolo(DetectionHead):
 
     def forward(self, inputs: Arrays, run: Run) -> tuple[Array, Saved]:
         (x,), o = inputs, self.options
-        y = x.copy() if o.new_coords else run.backend.activate(x, "logistic")
-        entries = y.reshape(-1, self.entries)
-        entries[:, 2:4] = x.reshape(entries.shape)[:, 2:4]
+        backend, y = run.backend, run.backend.empty(x.shape) if o.new_coords else run.backend.activate(x, "logistic")
+        entries, raw = self.predictions(y), np.s_[...] if o.new_coords else np.s_[..., 2:4]
+        backend.copy(entries[raw], self.predictions(x)[raw])
         if o.scale_x_y != 1:
-            entries[:, :2] = o.scale_x_y * entries[:, :2] - (o.scale_x_y - 1) / 2
-        return entries.reshape(x.shape), x
+            stretch = Affine(backend.from_host([[o.scale_x_y] * 2]), backend.from_host([[(1 - o.scale_x_y) / 2] * 2]))
+            backend.copy(entries[..., :2], backend.activate(entries[..., :2], "linear", stretch))
+        return y, x
 
     def backward(self, dy: Array, x: Saved, run: Run) -> Arrays:
         dx = dy.copy() if self.options.new_coords else run.backend.activation_gradient(dy, x, "logistic")

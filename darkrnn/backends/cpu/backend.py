@@ -6,7 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from darkrnn.backends.cpu import depthwise, direct, elementwise, lstm, normalization, pooling, rowwise, winograd
+from darkrnn.backends.cpu import (
+    copying,
+    depthwise,
+    direct,
+    direct_gradients,
+    elementwise,
+    lstm,
+    normalization,
+    pooling,
+    recording,
+    rowwise,
+    winograd,
+)
 from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.cpu.functions import CODES
 from darkrnn.backends.cpu.geometry import Geometry, encode, frame_addresses, geometry_of, reversed_geometry
@@ -14,8 +26,10 @@ from darkrnn.backends.cpu.images import read_images
 from darkrnn.backends.cpu.partition import rows_per_task
 from darkrnn.backends.cpu.product import ceil_div
 from darkrnn.backends.cpu.simd import LANES
-from darkrnn.backends.operands import AdamStep, Affine, Array, Filters, Window
+from darkrnn.backends.operands import AdamStep, Affine, Array, Filters, Repeatable, Window
 from darkrnn.backends.reference import Backend
+
+_ZERO = np.zeros((), np.float32)
 
 
 class CpuBackend(Backend):
@@ -24,19 +38,29 @@ class CpuBackend(Backend):
         self._buffers = Buffers()
 
     def empty(self, shape: Sequence[int]) -> Array:
-        return self._buffers.empty(shape)
+        return (recording.local.buffers or self._buffers).empty(shape)
 
     def zeros(self, shape: Sequence[int]) -> Array:
         array = self.empty(shape)
-        array.fill(0)
+        self.copy(array, _ZERO)
         return array
+
+    def copy(self, target: Array, source: Array) -> None:
+        if source.dtype == self.dtype and source.flags.aligned:
+            copying.copy(target, source)
+        else:
+            recording.spoil()
+            target[...] = source
+
+    def repeatable(self, function: Repeatable) -> Repeatable:
+        return recording.Repeated(function, self)
 
     def _dense(self, x: Array) -> Array:
         """Kernels see only an address, so everything they get passes through here."""
         if x.flags.c_contiguous and x.dtype == self.dtype:
             return x
         copy = self.empty(x.shape)
-        copy[...] = x
+        self.copy(copy, x)
         return copy
 
     def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
@@ -44,10 +68,14 @@ class CpuBackend(Backend):
             return arrays[0]
         shape = list(arrays[0].shape)
         shape[axis] = sum(array.shape[axis] for array in arrays)
-        return np.concatenate(arrays, axis=axis, out=self.empty(shape))
+        whole, start, before = self.empty(shape), 0, (slice(None),) * (axis % len(shape))
+        for array in arrays:
+            self.copy(whole[(*before, slice(start, start := start + array.shape[axis]))], array)
+        return whole
 
     def add(self, first: Array, second: Array) -> Array:
         if first.shape != second.shape:
+            recording.spoil()
             return first + second
         total = self.empty(first.shape)
         elementwise.add(_flat_tasks(total), total, self._dense(first), self._dense(second), total.size)
@@ -94,17 +122,17 @@ class CpuBackend(Backend):
         )
 
     def convolve_input_gradient(self, dy: Array, filters: Filters, window: Window, shape: Sequence[int]) -> Array:
-        g = geometry_of(shape, len(filters.weights), window)
+        g = geometry_of(tuple(shape), len(filters.weights), window)
         if g.stride_y == g.stride_x == 1:
             return self._convolve(dy, filters, reversed_geometry(g), "mirrored", None, "linear")
-        method, dx = _method(g), self.empty(shape)
+        method, dx = _gradient_method(g), self.empty(shape)
         method.spread_gradient(dx, self._dense(dy), self._packed(filters, g, method, "spreading"), g)
         return dx
 
     def add_filter_gradient(self, total: Array, xs: Sequence[Array], dys: Sequence[Array], window: Window) -> None:
         xs, dys = [self._dense(x) for x in xs], [self._dense(dy) for dy in dys]
         g = geometry_of((sum(map(len, xs)), *xs[0].shape[1:]), len(total), window)
-        _method(g).add_filter_gradient(total, frame_addresses(xs), frame_addresses(dys), g)
+        _gradient_method(g).add_filter_gradient(total, frame_addresses(xs), frame_addresses(dys), g)
 
     def _convolve(
         self, x: Array, filters: Filters, g: Geometry, use: str, bias: Array | None, activation: str
@@ -115,7 +143,7 @@ class CpuBackend(Backend):
         return y
 
     def _packed(self, filters: Filters, g: Geometry, method: Any, use: str) -> Array:
-        key = f"{method.__name__} {use}"
+        key = method.__name__ + use
         if key not in filters.packed:
             weights = self._dense(filters.weights).reshape(g.groups, -1, *filters.weights.shape[1:])
             if use == "mirrored":
@@ -152,12 +180,20 @@ class CpuBackend(Backend):
         offset = total / count
         return centre + offset, np.maximum(squares / count - offset * offset, 0)
 
-    def channel_sums(self, x: Array) -> Array:
-        origin = _constant(0.0, 1, x.shape[-1])
-        return self._sum_over_runs(normalization.sum_deviations, x, 1, self._dense(x), origin)[0][0]
+    def channel_sums(self, xs: Sequence[Array]) -> Array:
+        xs, channels = [self._dense(x) for x in xs], xs[0].shape[-1]
+        addresses, rows, columns = frame_addresses(xs), xs[0][0].size // channels, ceil_div(channels, rowwise.COLUMNS)
+        parts = max(min(16 // columns, len(addresses) * rows // 64), 1)
+        sums = np.zeros((parts, channels), np.float32)
+        rowwise.sum_rows(
+            parts * columns, sums, addresses, len(addresses), rows, channels, parts, scratch=rowwise.COLUMNS
+        )
+        return sums.sum(axis=0)
 
     def activate(self, x: Array, activation: str, affine: Affine | None = None) -> Array:
         if activation not in CODES or (activation == "linear" and affine is None):
+            if activation not in CODES:
+                recording.spoil()
             return super().activate(x, activation, affine)
         y, (gain, shift) = self.empty(x.shape), self._coefficients(affine, 1.0, 1, x.shape[-1])
         self._over_runs(normalization.activate, x, len(gain), y, self._dense(x), gain, shift, CODES[activation])
@@ -234,8 +270,13 @@ class CpuBackend(Backend):
         elementwise.adam_step(_flat_tasks(value), value, gradient, first, second, settings, value.size)
 
 
+@lru_cache(maxsize=4096)
 def _method(g: Geometry) -> Any:
     return depthwise if depthwise.suits(g) else winograd if winograd.suits(g) else direct
+
+
+def _gradient_method(g: Geometry) -> Any:
+    return direct_gradients if _method(g) is direct else _method(g)
 
 
 def _flat_tasks(array: Array) -> int:

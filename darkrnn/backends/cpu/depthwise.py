@@ -6,12 +6,28 @@ import numpy as np
 
 from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.cpu.compiler import inline
-from darkrnn.backends.cpu.functions import activated
+from darkrnn.backends.cpu.functions import LINEAR, RELIE, activated, slope_below_zero
 from darkrnn.backends.cpu.geometry import Geometry, decode, encode
-from darkrnn.backends.cpu.partition import rows_per_task
 from darkrnn.backends.cpu.pool import Kernel
 from darkrnn.backends.cpu.product import ceil_div, round_up
-from darkrnn.backends.cpu.simd import LANES, Floats, Frames, Ints, at, load, load_first, splat, store, store_first
+from darkrnn.backends.cpu.simd import (
+    LANES,
+    Floats,
+    Frames,
+    Ints,
+    at,
+    load,
+    load_first,
+    splat,
+    store,
+    store_first,
+    where,
+)
+from darkrnn.backends.cpu.windows import padded_lines
+from darkrnn.backends.threads import thread_count
+
+_ABREAST = 5  # pixels that share each load of a weight
+_CACHED_FLOATS = 32 * 1024
 
 
 def suits(g: Geometry) -> bool:
@@ -38,48 +54,61 @@ def _inside(origin: int, extent: int, g: Geometry) -> tuple[int, int]:
 
 
 def convolve(y: np.ndarray, x: np.ndarray, packed: np.ndarray, bias: np.ndarray, activation: int, g: Geometry) -> None:
-    lines = rows_per_task(g.out_width * g.channels * g.size)
-    _convolve(ceil_div(g.frames * g.out_height, lines), y, x, packed, bias, activation, encode(g), lines)
+    line = _band_pixels(g) * round_up(g.channels, LANES)
+    lines = max(min(_CACHED_FLOATS // (line * g.stride_y), ceil_div(g.frames * g.out_height, thread_count())), 1)
+    lines = ceil_div(g.out_height, ceil_div(g.out_height, lines))
+    band = ((lines - 1) * g.stride_y + (g.size - 1) * g.dilation + 1) * line + (abs(g.lead) + 1) * round_up(
+        g.channels, LANES
+    )
+    _convolve(g.frames * ceil_div(g.out_height, lines), y, x, packed, bias, activation, encode(g), lines, scratch=band)
+
+
+@inline
+def _band_pixels(g: Geometry) -> int:
+    return (round_up(g.out_width, _ABREAST) - 1) * g.stride_x + (g.size - 1) * g.dilation + 1
 
 
 @Kernel
 def _convolve(
-    task: int, scratch: Floats, y: Floats, x: Floats, packed: Floats, bias: Floats, activation: int,
+    task: int, band: Floats, y: Floats, x: Floats, packed: Floats, bias: Floats, activation: int,
     geometry: Ints, lines: int,
 ) -> None:  # fmt: skip
     g = decode(geometry)
-    padded, step = round_up(g.channels, LANES), g.stride_x * g.channels
-    for line in range(task * lines, min((task + 1) * lines, g.frames * g.out_height)):
-        frame, row = divmod(line, g.out_height)
-        top, column = row * g.stride_y - g.lead, 0
-        rows = _inside(top, g.height, g)
-        while column < g.out_width:
-            left = column * g.stride_x - g.lead
-            columns = _inside(left, g.width, g)
-            # Four neighbours share each load of the weights, where none of them meets the edge.
-            four = (
-                left >= 0 and left + 3 * g.stride_x + (g.size - 1) * g.dilation < g.width and column + 4 <= g.out_width
-            )
-            corner = at(x, ((frame * g.height + top) * g.width + left) * g.channels)
+    frame, top = divmod(task, ceil_div(g.out_height, lines))
+    top *= lines
+    count, pixels, padded = min(lines, g.out_height - top), _band_pixels(g), round_up(g.channels, LANES)
+    image, reach = at(x, frame * g.height * g.width * g.channels), (g.size - 1) * g.dilation + 1
+    padded_lines(band, image, g, top * g.stride_y - g.lead, (count - 1) * g.stride_y + reach, pixels, padded)
+    step, slope = g.stride_x * padded, splat(slope_below_zero(activation if activation <= RELIE else LINEAR))
+    for row in range(count):
+        line = at(y, (frame * g.out_height + top + row) * g.out_width * g.channels)
+        for column in range(0, g.out_width, _ABREAST):
             for c in range(0, g.channels, LANES):
-                n = g.channels - c
-                first = second = third = fourth = load_first(bias, c, n)
-                for i in range(rows[0], rows[1]):
-                    for j in range(columns[0], columns[1]):
-                        weight = load(packed, (i * g.size + j) * padded + c)
-                        source = at(corner, (i * g.width + j) * g.dilation * g.channels + c)
-                        first += weight * load_first(source, 0, n)
-                        if four:
-                            second += weight * load_first(source, step, n)
-                            third += weight * load_first(source, 2 * step, n)
-                            fourth += weight * load_first(source, 3 * step, n)
-                target = at(y, (line * g.out_width + column) * g.channels + c)
-                store_first(target, 0, n, activated(first, activation))
-                if four:
-                    store_first(target, g.channels, n, activated(second, activation))
-                    store_first(target, 2 * g.channels, n, activated(third, activation))
-                    store_first(target, 3 * g.channels, n, activated(fourth, activation))
-            column += 4 if four else 1
+                corner, taps, n = (
+                    at(band, row * g.stride_y * pixels * padded + column * step + c),
+                    at(packed, c),
+                    g.channels - c,
+                )
+                s0 = s1 = s2 = s3 = s4 = load_first(bias, c, n)
+                for i in range(g.size):
+                    source = at(corner, i * g.dilation * pixels * padded)
+                    for _ in range(g.size):
+                        weight = load(taps, 0)
+                        s0 += weight * load(source, 0)
+                        s1 += weight * load(source, step)
+                        s2 += weight * load(source, 2 * step)
+                        s3 += weight * load(source, 3 * step)
+                        s4 += weight * load(source, 4 * step)
+                        source, taps = at(source, g.dilation * padded), at(taps, padded)
+                sums, target = (s0, s1, s2, s3, s4), at(line, column * g.channels + c)
+                for p in range(_ABREAST):
+                    if column + p < g.out_width:
+                        store_first(
+                            target, p * g.channels, n, where(sums[p] > sums[p] * slope, sums[p], sums[p] * slope)
+                        )
+        for i in range(0, g.out_width * g.channels if activation > RELIE else 0, LANES):
+            n = g.out_width * g.channels - i
+            store_first(line, i, n, activated(load_first(line, i, n), activation))
 
 
 def spread_gradient(dx: np.ndarray, dy: np.ndarray, packed: np.ndarray, g: Geometry) -> None:

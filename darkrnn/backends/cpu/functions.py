@@ -81,10 +81,16 @@ def _curve(x: Vector, code: int) -> tuple[Vector, Vector]:
 
 
 @inline
+def slope_below_zero(code: int) -> float:
+    """For the hinges, whose codes go up to RELIE."""
+    return 0.1 if code == LEAKY else 1.0 if code == LINEAR else 0.0 if code == RELU else 0.01
+
+
+@inline
 def value_and_slope(x: Vector, code: int) -> tuple[Vector, Vector]:
     if code > RELIE:
         return _curve(x, code)
-    slope = where(x > 0.0, 1.0, 0.1 if code == LEAKY else 1.0 if code == LINEAR else 0.0 if code == RELU else 0.01)
+    slope = where(x > 0.0, 1.0, slope_below_zero(code))
     return x * slope, slope
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from darkrnn.backends.cpu.buffers import address_of
 from darkrnn.backends.cpu.compiler import inline
 from darkrnn.backends.cpu.simd import Ints
 from darkrnn.backends.operands import Window
@@ -29,13 +30,15 @@ class Geometry(NamedTuple):
     groups: int
 
 
-def geometry_of(shape: Sequence[int], filters: int, window: Window) -> Geometry:
+@lru_cache(maxsize=4096)
+def geometry_of(shape: tuple[int, ...], filters: int, window: Window) -> Geometry:
     frames, height, width, channels = shape
     out_height, out_width = window.output_size(height, width)
     sliding = window.size, window.stride_y, window.stride_x, window.lead, window.dilation, window.groups
     return Geometry(frames, height, width, channels, out_height, out_width, filters, *sliding)
 
 
+@lru_cache(maxsize=4096)
 def reversed_geometry(g: Geometry) -> Geometry:
     """At stride 1 the input's gradient is itself a convolution, with mirrored weights and this geometry."""
     return g._replace(
@@ -57,4 +60,6 @@ def decode(n: Ints) -> Geometry:
 
 def frame_addresses(batches: Sequence[np.ndarray]) -> np.ndarray:
     """Lets a kernel read several arrays as one batch, with no copy."""
-    return np.concatenate([batch.ctypes.data + np.arange(len(batch)) * batch[0].nbytes for batch in batches])
+    frame = batches[0][0].nbytes
+    starts = [(address_of(batch), len(batch)) for batch in batches]
+    return np.concatenate([np.arange(start, start + count * frame, frame) for start, count in starts])

@@ -1,5 +1,6 @@
 """Cutting work into tasks. Cuts that change the order of a sum depend on shapes alone, never on the threads."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -25,7 +26,7 @@ def panels_per_task(blocks: int, panels: int) -> int:
     threads = thread_count()
     if blocks % threads == 0 or blocks >= 4 * threads:
         return panels
-    return ceil_div(panels, threads // int(np.gcd(blocks, threads)))
+    return ceil_div(panels, threads // math.gcd(blocks, threads))
 
 
 def rows_per_task(row_floats: int) -> int:

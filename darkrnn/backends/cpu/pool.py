@@ -28,17 +28,19 @@ from darkrnn.backends.cpu.atomics import (
     compare_and_swap,
     swap_float_mode,
 )
-from darkrnn.backends.cpu.buffers import aligned_floats
+from darkrnn.backends.cpu.buffers import address_of, aligned_floats
 from darkrnn.backends.cpu.compiler import compile_function, routine
 from darkrnn.backends.cpu.simd import Ints, at
 from darkrnn.backends.threads import thread_count
 
 # The board that the threads share, in 64-bit words. Counters have cache lines of their own.
 _LINE = 16
-_THREADS, _YIELD, _UNFINISHED = 0, 1, _LINE
-_KERNEL, _TASKS, _SCRATCH, _SCRATCH_BYTES, _ARGUMENTS = range(2 * _LINE, 2 * _LINE + 5)
-_UNCLAIMED = _ARGUMENTS + MAX_ARGUMENTS + _LINE  # one counter per thread
-_IDLE_ROUNDS = 2000  # about a millisecond of waiting before a worker sleeps
+_THREADS, _YIELD, _SCRATCH, _SCRATCH_BYTES, _UNFINISHED = 0, 1, 2, 3, _LINE
+_KERNEL, _TASKS, _ARGUMENTS = range(2 * _LINE, 2 * _LINE + 3)
+JOB_WORDS = 2 + MAX_ARGUMENTS
+_UNCLAIMED = 6 * _LINE  # one counter per thread
+_EAGER_ROUNDS = 500  # a few microseconds of waiting before the core is offered to others
+_IDLE_ROUNDS = 3000  # a millisecond or two before a worker sleeps
 
 
 @routine
@@ -59,22 +61,33 @@ def _run_unclaimed(board: Ints, thread: int) -> bool:
     return worked
 
 
-def _take_part(board: Ints, thread: int) -> None:
-    """Thread 0 posts the job and returns when it is done; the others return when none has come for a while."""
-    mode = swap_float_mode(FLUSH_DENORMALS, -1)
-    if thread == 0:
-        tasks, threads = board[_TASKS], board[_THREADS]
+def _take_part(board: Ints, thread: int, jobs: Ints, count: int) -> None:
+    """Thread 0 posts each job when the one before is done. The others return when none has come for a while."""
+    mode, threads = swap_float_mode(FLUSH_DENORMALS, -1), board[_THREADS]
+    for job in range(count):
+        for word in range(JOB_WORDS):
+            board[_KERNEL + word] = jobs[job * JOB_WORDS + word]
+        tasks = board[_TASKS]
+        if tasks == 1:  # not worth handing over
+            call_address(board[_KERNEL], 0, board[_SCRATCH], at(board, _ARGUMENTS))
+            continue
         atomic_add(board, _UNFINISHED, tasks)
         for owner in range(threads):
             atomic_add(board, _UNCLAIMED + owner * _LINE, tasks * (owner + 1) // threads - tasks * owner // threads)
+        waited = 0
+        while atomic_load(board, _UNFINISHED) > 0:
+            waited = 0 if _run_unclaimed(board, 0) else _wait(board, waited)
     idle = 0
-    while atomic_load(board, _UNFINISHED) > 0 if thread == 0 else idle < _IDLE_ROUNDS:
-        if _run_unclaimed(board, thread):
-            idle = 0
-        else:
-            idle += 1
-            call_address(board[_YIELD], 0, 0, board)  # a decoder or loader may need the core
+    while thread > 0 and idle < _IDLE_ROUNDS:
+        idle = 0 if _run_unclaimed(board, thread) else _wait(board, idle)
     swap_float_mode(mode, 0)
+
+
+@routine
+def _wait(board: Ints, rounds: int) -> int:
+    if rounds >= _EAGER_ROUNDS:
+        call_address(board[_YIELD], 0, 0, board)  # a decoder or loader may need the core
+    return rounds + 1
 
 
 def _yield_address() -> int:
@@ -88,7 +101,7 @@ def _yield_address() -> int:
 class _Pool:
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._take_part = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(compile_function(_take_part).address)
+        self._take_part = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(compile_function(_take_part).address)
         self._board = np.zeros(_UNCLAIMED + threads * _LINE, np.int64)
         self._board[[_THREADS, _YIELD]] = threads, _yield_address()
         self._address = self._board.ctypes.data
@@ -99,17 +112,14 @@ class _Pool:
         for worker in self._workers:
             worker.start()
 
-    def run(self, kernel: int, tasks: int, arguments: list[int], scratch_floats: int) -> None:
+    def run(self, jobs: bytes, count: int, scratch_floats: int, wakes: bool) -> None:
         if scratch_floats > self._scratch_floats:
-            self._scratch_floats = (scratch_floats // 1024 + 1) * 1024
+            self._scratch_floats = (max(scratch_floats, 2 * self._scratch_floats) // 1024 + 1) * 1024
             self._scratch = aligned_floats(self.threads * self._scratch_floats)
-            self._scratch.fill(0)
-            self._scratch_address = self._scratch.ctypes.data
-        job = (kernel, tasks, self._scratch_address, 4 * self._scratch_floats, *arguments)
-        struct.pack_into(f"{len(job)}q", self._board.data, 8 * _KERNEL, *job)
-        if tasks > 1:
+            self._board[[_SCRATCH, _SCRATCH_BYTES]] = address_of(self._scratch), 4 * self._scratch_floats
+        if wakes and self._sleepers:
             self._wake()
-        self._take_part(self._address, 0)
+        self._take_part(self._address, 0, jobs, count)
 
     def close(self) -> None:
         self._closed = True
@@ -126,11 +136,17 @@ class _Pool:
         alarm = threading.Lock()
         alarm.acquire()
         while not self._closed:
-            self._take_part(self._address, thread)
+            self._take_part(self._address, thread, None, 0)
             self._sleepers.append(alarm)
             alarm.acquire()
 
 
+class _Local(threading.local):
+    listener: Callable[[bytes, int, tuple[Any, ...]], None] | None = None  # hears of each job that this thread starts
+
+
+local = _Local()
+_JOB, _UNUSED = struct.Struct(f"{JOB_WORDS}q"), (0,) * MAX_ARGUMENTS
 _pool: _Pool | None = None
 _turn = threading.Lock()
 
@@ -142,19 +158,25 @@ class Kernel:
         self._function = function
 
     @cached_property
-    def _compiled(self) -> Any:
-        return compile_function(self._function)
+    def _address(self) -> int:
+        return compile_function(self._function).address
 
     def __call__(self, tasks: int, *arguments: Any, scratch: int = 0) -> None:
         """Runs tasks 0..tasks-1 on integers and arrays, with `scratch` floats for each thread."""
-        global _pool
-        words = [argument.ctypes.data if type(argument) is np.ndarray else argument for argument in arguments]
-        address = self._compiled.address
-        with _turn:
-            if _pool is None or _pool.threads != thread_count():
-                _close()
-                _pool = _Pool(thread_count())
-            _pool.run(address, tasks, words, scratch)
+        words = [address_of(argument) if type(argument) is np.ndarray else argument for argument in arguments]
+        job = _JOB.pack(self._address, tasks, *words, *_UNUSED[len(words) :])
+        if local.listener:
+            local.listener(job, scratch, arguments)
+        run_jobs(job, 1, scratch, wakes=tasks > 1)
+
+
+def run_jobs(jobs: bytes, count: int, scratch: int, wakes: bool = True) -> None:
+    global _pool
+    with _turn:
+        if _pool is None or _pool.threads != thread_count():
+            _close()
+            _pool = _Pool(thread_count())
+        _pool.run(jobs, count, scratch, wakes)
 
 
 @atexit.register

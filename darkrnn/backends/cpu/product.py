@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from darkrnn.backends.cpu.compiler import inline, shared
+from darkrnn.backends.cpu.functions import slope_below_zero
 from darkrnn.backends.cpu.simd import (
     FLOATS,
     INT32,
@@ -27,7 +29,10 @@ TILE_ROWS = 6
 _TILE_VECTORS = REGISTERS // 8
 PANEL = LANES * _TILE_VECTORS  # the widest right-hand side of one product
 LINE = 16  # floats in a cache line
-_DEPTH = 128  # rows of a panel that stay in the first-level cache
+_DEEPEST = max(4800 // PANEL, 160)  # rows of a panel that stay in the first-level cache
+_FETCHED = min(
+    PANEL // 2, LINE
+)  # floats fetched ahead in each step of a tile; any faster and they crowd out its own loads
 
 
 @inline
@@ -46,32 +51,46 @@ def panel_width(columns: int) -> int:
 
 
 def _emit_tile(builder: Any, rows: int, vectors: int, values: Any) -> None:
-    c, c_row, a, a_row, a_step, b, b_step, depth, add, upcoming = values
+    c, c_row, a, a_row, a_step, runs, a_jump, b, b_step, depth, add, upcoming, finish, bias, slope = values
     index = depth.type
-    outputs = [
-        [
-            vector_pointer(builder, c, builder.add(builder.mul(c_row, index(r)), index(v * LANES)))
-            for v in range(vectors)
-        ]
-        for r in range(rows)
+
+    def prefetch(pointer: Any, writing: int, nearness: int) -> None:
+        line = builder.bitcast(pointer, cgutils.voidptr_t)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, INT32(writing), INT32(nearness), INT32(1))
+
+    starts = [builder.gep(c, [builder.mul(c_row, index(r))]) for r in range(rows)]
+    for start in starts:
+        prefetch(start, 1, 3)
+    sums = [[cgutils.alloca_once_value(builder, VECTOR(None)) for _ in range(vectors)] for _ in starts]
+    with cgutils.for_range(builder, runs) as run:
+        a_run = builder.gep(a, [builder.mul(run.index, a_jump)])
+        b_run = builder.gep(b, [builder.mul(builder.mul(run.index, depth), b_step)])
+        with cgutils.for_range(builder, depth) as loop:
+            prefetch(builder.gep(upcoming, [builder.mul(loop.index, index(_FETCHED))]), 0, 2)
+            b_row = builder.gep(b_run, [builder.mul(loop.index, b_step)])
+            a_column = builder.gep(a_run, [builder.mul(loop.index, a_step)])
+            weights = [builder.load(vector_pointer(builder, b_row, index(v * LANES)), align=4) for v in range(vectors)]
+            for r, totals in enumerate(sums):
+                value = broadcast(builder, builder.load(builder.gep(a_column, [builder.mul(a_row, index(r))])))
+                for total, weight in zip(totals, weights):
+                    name = f"llvm.fmuladd.v{LANES}f32"
+                    builder.store(call_llvm(builder, name, VECTOR, value, weight, builder.load(total)), total)
+    cells = [
+        (vector_pointer(builder, start, index(v * LANES)), total, v)
+        for start, totals in zip(starts, sums)
+        for v, total in enumerate(totals)
     ]
-    sums = [[cgutils.alloca_once_value(builder, VECTOR(None)) for _ in row] for row in outputs]
-    pairs = [pair for row, totals in zip(outputs, sums) for pair in zip(row, totals)]
-    with cgutils.for_range(builder, depth) as loop:
-        line = builder.bitcast(builder.gep(upcoming, [builder.mul(loop.index, index(LINE))]), cgutils.voidptr_t)
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, INT32(0), INT32(2), INT32(1))
-        b_row = builder.gep(b, [builder.mul(loop.index, b_step)])
-        a_column = builder.gep(a, [builder.mul(loop.index, a_step)])
-        weights = [builder.load(vector_pointer(builder, b_row, index(v * LANES)), align=4) for v in range(vectors)]
-        for r, totals in enumerate(sums):
-            value = broadcast(builder, builder.load(builder.gep(a_column, [builder.mul(a_row, index(r))])))
-            for total, weight in zip(totals, weights):
-                name = f"llvm.fmuladd.v{LANES}f32"
-                builder.store(call_llvm(builder, name, VECTOR, value, weight, builder.load(total)), total)
     with builder.if_then(add):
-        for output, total in pairs:
+        for output, total, _ in cells:
             builder.store(builder.fadd(builder.load(total), builder.load(output, align=4)), total)
-    for output, total in pairs:
+    with builder.if_then(finish):
+        for _, total, v in cells:
+            value = builder.fadd(
+                builder.load(total), builder.load(vector_pointer(builder, bias, index(v * LANES)), align=4)
+            )
+            bent = builder.fmul(value, broadcast(builder, slope))
+            builder.store(builder.select(builder.fcmp_ordered(">", value, bent), value, bent), total)  # a maximum
+    for output, total, _ in cells:
         builder.store(builder.load(total), output, align=4)
 
 
@@ -93,11 +112,40 @@ def _tile(_: Any, rows: Any, vectors: Any, operands: Any) -> Any:
         builder.position_at_end(done)
         return context.get_dummy_value()
 
-    i = types.intp
-    return types.void(i, i, types.Tuple([FLOATS, i, FLOATS, i, i, FLOATS, i, i, types.boolean, FLOATS])), emit
+    i, flag = types.intp, types.boolean
+    kinds = [FLOATS, i, FLOATS, i, i, i, i, FLOATS, i, i, flag, FLOATS, flag, FLOATS, types.float32]
+    return types.void(i, i, types.Tuple(kinds)), emit
 
 
 @shared
+def general_product(
+    c: Floats, c_row: int, a: Floats, a_row: int, a_step: int, runs: int, a_jump: int, b: Floats, b_step: int,
+    rows: int, columns: int, depth: int, add: int, bias: Floats, hinge: int,
+) -> None:  # fmt: skip
+    """`product`, where a row of a is `runs` stretches of `depth`, `a_jump` apart.
+
+    Unless `hinge` is negative, the bias and that activation are applied before the sums leave their registers.
+    """
+    vectors, slope = ceil_div(columns, LANES), np.float32(slope_below_zero(hinge))
+    together = runs if runs * depth <= _DEEPEST else 1
+    piece = ceil_div(depth, ceil_div(depth, _DEEPEST))
+    for run in range(0, runs, together):
+        for start in range(0, depth, piece):
+            count, row, fetched = min(piece, depth - start), 0, 0
+            panel, adding = at(b, (run * depth + start) * b_step), add != 0 or run + start > 0
+            finish, size = hinge >= 0 and run + together == runs and start + count == depth, together * count * b_step
+            while row < rows:
+                left = rows - row
+                height = TILE_ROWS if left >= TILE_ROWS and left != 8 else 4 if left >= 4 else 2 if left >= 2 else 1
+                upcoming = at(panel, size + fetched) if fetched < size else panel
+                sums, values = at(c, row * c_row), at(a, row * a_row + run * a_jump + start * a_step)
+                operands = sums, c_row, values, a_row, a_step, together, a_jump, panel, b_step, count
+                _tile(height, vectors, operands + (adding, upcoming, finish, bias, slope))  # noqa: RUF005 (Numba)
+                row += height
+                fetched += count * _FETCHED
+
+
+@inline
 def product(
     c: Floats, c_row: int, a: Floats, a_row: int, a_step: int, b: Floats, b_step: int,
     rows: int, columns: int, depth: int, add: int,
@@ -107,17 +155,4 @@ def product(
     The rows of b and c must have room for whole vectors. Swap a's strides to use its transpose.
     What follows b in memory is fetched meanwhile, since packed weights lie in their order of use.
     """
-    vectors = ceil_div(columns, LANES)
-    pieces = ceil_div(depth, _DEPTH + _DEPTH // 4)
-    piece = ceil_div(depth, pieces)
-    for start in range(0, depth, piece):
-        count, row, fetched = min(piece, depth - start), 0, 0
-        panel, adding = at(b, start * b_step), add != 0 or start > 0
-        while row < rows:
-            left = rows - row
-            height = TILE_ROWS if left >= TILE_ROWS and left != 8 else 4 if left >= 4 else 2 if left >= 2 else 1
-            upcoming = at(panel, count * b_step + fetched) if fetched < count * b_step else panel
-            sums, values = at(c, row * c_row), at(a, row * a_row + start * a_step)
-            _tile(height, vectors, (sums, c_row, values, a_row, a_step, panel, b_step, count, adding, upcoming))
-            row += height
-            fetched += count * LINE
+    general_product(c, c_row, a, a_row, a_step, 1, 0, b, b_step, rows, columns, depth, add, b, -1)

@@ -6,9 +6,23 @@ import numpy as np
 
 from darkrnn.backends.cpu.functions import exp
 from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.simd import LANES, Floats, Ints, at, load, load_first, splat, store, store_first, where
+from darkrnn.backends.cpu.product import ceil_div
+from darkrnn.backends.cpu.simd import (
+    LANES,
+    Floats,
+    Frames,
+    Ints,
+    at,
+    load,
+    load_first,
+    splat,
+    store,
+    store_first,
+    where,
+)
 
-COLUMNS = 256  # per task of `add_rows`, so that no two tasks write to one place
+_SUMMED = 256
+COLUMNS = 256  # per task of a sum over rows, so that no two tasks write to one place
 
 
 @Kernel
@@ -18,6 +32,27 @@ def add_rows(task: int, scratch: Floats, total: Floats, indices: Ints, rows: Flo
         target, source = at(total, indices[row] * width), at(rows, row * width)
         for k in range(task * COLUMNS, end, LANES):
             store_first(target, k, end - k, load_first(target, k, end - k) + load_first(source, k, end - k))
+
+
+@Kernel
+def sum_rows(
+    task: int, scratch: Floats, sums: Floats, xs: Frames, frames: int, rows: int, width: int, parts: int
+) -> None:
+    """Each part of `sums` gets a share of all the frames' rows."""
+    part, first = divmod(task, ceil_div(width, COLUMNS))
+    start, end = frames * rows * part // parts, frames * rows * (part + 1) // parts
+    (frame, row), target, last = divmod(start, rows), at(sums, part * width), min((first + 1) * COLUMNS, width)
+    for block in range(start, end, _SUMMED):  # two levels of sums, so that a long run loses no precision
+        for k in range(0, COLUMNS, LANES):
+            store(scratch, k, splat(0.0))
+        for _ in range(min(_SUMMED, end - block)):
+            for k in range(first * COLUMNS, last, LANES):
+                store(
+                    scratch, k % COLUMNS, load(scratch, k % COLUMNS) + load_first(xs[frame], row * width + k, last - k)
+                )
+            frame, row = (frame + 1, 0) if row + 1 == rows else (frame, row + 1)
+        for k in range(first * COLUMNS, last, LANES):
+            store_first(target, k, last - k, load_first(target, k, last - k) + load(scratch, k % COLUMNS))
 
 
 @Kernel

@@ -183,6 +183,25 @@ def load_first(_: Any, pointer: Any, offset: Any, count: Any) -> Any:
     return _vector(pointer, types.intp, types.intp), emit
 
 
+def _store_in_pieces(builder: Any, target: Any, count: Any, vector: Any) -> None:
+    """Halves, quarters and so on. AVX2's masked store takes dozens of cycles on AMD's cores."""
+    floats, rest, piece = (
+        builder.bitcast(target, ir.FloatType().as_pointer()),
+        cgutils.alloca_once_value(builder, vector),
+        LANES // 2,
+    )
+    count = builder.select(builder.icmp_signed(">", count, count.type(0)), count, count.type(0))
+    while piece:
+        with builder.if_then(builder.icmp_signed("!=", builder.and_(count, count.type(piece)), count.type(0))):
+            lanes, place = builder.load(rest), builder.gep(floats, [builder.and_(count, count.type(-2 * piece))])
+            first = builder.shuffle_vector(lanes, lanes, ir.VectorType(INT32, piece)(list(range(piece))))
+            builder.store(first, builder.bitcast(place, first.type.as_pointer()), align=4)
+            builder.store(
+                builder.shuffle_vector(lanes, lanes, _INTEGERS([i % piece + piece for i in range(LANES)])), rest
+            )
+        piece //= 2
+
+
 @intrinsic
 def store_first(_: Any, pointer: Any, offset: Any, count: Any, vector: Any) -> Any:
     """Writes no more than `count` values."""
@@ -193,7 +212,11 @@ def store_first(_: Any, pointer: Any, offset: Any, count: Any, vector: Any) -> A
             builder,
             values[2],
             lambda: builder.store(values[3], target, align=4),
-            lambda mask: call_llvm(builder, name, ir.VoidType(), values[3], target, INT32(4), mask),
+            lambda mask: (
+                call_llvm(builder, name, ir.VoidType(), values[3], target, INT32(4), mask)
+                if _HAS_MASKS
+                else _store_in_pieces(builder, target, values[2], values[3])
+            ),
         )
         return context.get_dummy_value()
 

@@ -1,0 +1,74 @@
+"""A copy between views of any strides, on all threads."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from darkrnn.backends.cpu.pool import Kernel
+from darkrnn.backends.cpu.product import ceil_div
+from darkrnn.backends.cpu.simd import LANES, Floats, Ints, at, load_first, splat, store_first
+
+_AXES = 6
+_FLOATS_PER_TASK = 32 * 1024
+_Sizes = tuple[int, ...]
+
+
+def copy(target: np.ndarray, source: np.ndarray) -> None:
+    if target.size:
+        tasks, axes, piece = _plan(target.shape, target.strides, source.shape, source.strides)
+        _copy(tasks, target, source, axes, piece)
+
+
+@lru_cache(maxsize=4096)
+def _plan(shape: _Sizes, strides: _Sizes, source_shape: _Sizes, source_strides: _Sizes) -> tuple[int, np.ndarray, int]:
+    """Axes are rows of size, target step and source step. A task takes a `piece` of the first that is longer than 1."""
+    if np.broadcast_shapes(shape, source_shape) != shape:
+        raise ValueError(f"{source_shape} does not fit into {shape}")
+    spread = (0,) * (len(shape) - len(source_shape)) + tuple(
+        step * (n > 1) for n, step in zip(source_shape, source_strides)
+    )
+    axes: list[list[int]] = []
+    for size, step, source_step in zip(shape, strides, spread):
+        if axes and axes[-1][1:] == [size * step // 4, size * source_step // 4]:
+            axes[-1] = [axes[-1][0] * size, step // 4, source_step // 4]
+        elif size > 1:
+            axes.append([size, step // 4, source_step // 4])
+    if len(axes) > 1 and axes[-1][1:] not in (
+        [1, 1],
+        [1, 0],
+    ):  # a transposition: cut up the long axis, not the short one
+        axes[-2:] = sorted(axes[-2:], reverse=True)
+    axes = axes or [[1, 1, 1]]
+    piece = ceil_div(axes[0][0], ceil_div(int(np.prod(shape)), _FLOATS_PER_TASK))
+    return ceil_div(axes[0][0], piece), np.array([[1, 0, 0]] * (_AXES - len(axes)) + axes, np.int64), piece
+
+
+@Kernel
+def _copy(task: int, scratch: Floats, target: Floats, source: Floats, axes: Ints, piece: int) -> None:
+    cut = 0
+    while cut < _AXES - 1 and axes[3 * cut] == 1:
+        cut += 1
+    target, source = at(target, task * piece * axes[3 * cut + 1]), at(source, task * piece * axes[3 * cut + 2])
+    own, outer = min(piece, axes[3 * cut] - task * piece), 1
+    rows, row_step, source_row_step = own if cut == 4 else axes[12], axes[13], axes[14]
+    count, step, source_step = own if cut == 5 else axes[15], axes[16], axes[17]
+    for axis in range(4):
+        outer *= own if axis == cut else axes[3 * axis]
+    for index in range(outer):
+        plane, source_plane, rest = target, source, index
+        for axis in range(3, cut - 1, -1):
+            rest, place = divmod(rest, own if axis == cut else axes[3 * axis])
+            plane, source_plane = at(plane, place * axes[3 * axis + 1]), at(source_plane, place * axes[3 * axis + 2])
+        if step == 1 and 0 <= source_step <= 1:
+            for row in range(rows):
+                to, origin = at(plane, row * row_step), at(source_plane, row * source_row_step)
+                for i in range(0, count, LANES):
+                    store_first(to, i, count - i, load_first(origin, i, count - i) if source_step else splat(origin[0]))
+            continue
+        for first in range(0, rows, 64):  # a strip whose lines stay in cache on both sides
+            for i in range(count):
+                to, origin = at(plane, i * step), at(source_plane, i * source_step)
+                for row in range(first, min(first + 64, rows)):
+                    to[row * row_step] = origin[row * source_row_step]

@@ -1,0 +1,67 @@
+"""Runs a function's kernels again without the function: one call into the pool, and no Python between layers."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from darkrnn.backends.cpu import pool
+from darkrnn.backends.cpu.buffers import Buffers
+from darkrnn.backends.operands import Repeatable
+from darkrnn.backends.reference import Backend
+
+
+class _Local(threading.local):
+    buffers: Buffers | None = None  # of the recording that this thread is making
+    spoilt = False
+
+
+local = _Local()
+
+
+def spoil() -> None:
+    """Says that work was done outside a kernel, which a recording would miss."""
+    local.spoilt = True
+
+
+class Repeated:
+    """The first call is plain, and packs the weights. The second is recorded, on buffers that nothing else uses."""
+
+    def __init__(self, function: Repeatable, backend: Backend) -> None:
+        self._function, self._backend, self._turn = function, backend, threading.Lock()
+        self._calls, self._scratch, self._jobs = 0, 0, b""
+        self._buffers = Buffers(smallest=1)
+        self._kept: list[np.ndarray] = []  # weights and constants, whose addresses the jobs hold
+
+    def __call__(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
+        with self._turn:
+            self._calls += 1
+            if self._calls == 2:
+                self._inputs = [self._buffers.empty(array.shape) for array in arrays]
+            elif not self._jobs:
+                return self._function(arrays)
+            for own, array in zip(self._inputs, arrays):
+                self._backend.copy(own, array)
+            if self._jobs:
+                pool.run_jobs(self._jobs, len(self._jobs) // (8 * pool.JOB_WORDS), self._scratch)
+            else:
+                self._record()
+            results = [self._backend.empty(own.shape) for own in self._outputs]
+            for result, own in zip(results, self._outputs):
+                self._backend.copy(result, own)
+            return results
+
+    def _record(self) -> None:
+        jobs = []
+
+        def listen(job: bytes, scratch: int, arguments: tuple[Any, ...]) -> None:
+            jobs.append(job)
+            self._scratch = max(self._scratch, scratch)
+            self._kept += [a for a in arguments if isinstance(a, np.ndarray) and not self._buffers.has_lent(a)]
+
+        local.buffers, local.spoilt, pool.local.listener = self._buffers, False, listen
+        try:
+            self._outputs = self._function(self._inputs)
+        finally:
+            local.buffers = pool.local.listener = None
+        self._jobs = b"" if local.spoilt else b"".join(jobs)
