@@ -15,6 +15,7 @@ from darkrnn.backends.cpu.simd import (
     Floats,
     Frames,
     Ints,
+    Vector,
     at,
     load,
     load_first,
@@ -68,6 +69,40 @@ def _band_pixels(g: Geometry) -> int:
     return (round_up(g.out_width, _ABREAST) - 1) * g.stride_x + (g.size - 1) * g.dilation + 1
 
 
+@inline
+def _filter_line(
+    line: Floats, band: Floats, packed: Floats, bias: Floats, slope: Vector, g: Geometry, pixels: int,
+    size: int, stride: int, dilation: int,
+) -> None:  # fmt: skip
+    padded = round_up(g.channels, LANES)
+    step = stride * padded
+    for c in range(0, g.channels, LANES):
+        n, shift = g.channels - c, load_first(bias, c, g.channels - c)
+        for column in range(0, g.out_width, _ABREAST):
+            s0 = s1 = s2 = s3 = s4 = shift
+            for i in range(size):
+                for j in range(size):
+                    weight = load(packed, (i * size + j) * padded + c)
+                    source = at(band, i * dilation * pixels * padded + column * step + c)
+                    s0 += weight * load(source, j * dilation * padded)
+                    s1 += weight * load(source, (j * dilation + stride) * padded)
+                    s2 += weight * load(source, (j * dilation + 2 * stride) * padded)
+                    s3 += weight * load(source, (j * dilation + 3 * stride) * padded)
+                    s4 += weight * load(source, (j * dilation + 4 * stride) * padded)
+            target, left = at(line, column * g.channels + c), g.out_width - column
+            _store_bent(target, 0, n, s0, slope)
+            _store_bent(target, g.channels, n if left > 1 else 0, s1, slope)
+            _store_bent(target, 2 * g.channels, n if left > 2 else 0, s2, slope)
+            _store_bent(target, 3 * g.channels, n if left > 3 else 0, s3, slope)
+            _store_bent(target, 4 * g.channels, n if left > 4 else 0, s4, slope)
+
+
+@inline
+def _store_bent(target: Floats, offset: int, count: int, value: Vector, slope: Vector) -> None:
+    bent = value * slope
+    store_first(target, offset, count, where(value > bent, value, bent))
+
+
 @Kernel
 def _convolve(
     task: int, band: Floats, y: Floats, x: Floats, packed: Floats, bias: Floats, activation: int,
@@ -79,33 +114,16 @@ def _convolve(
     count, pixels, padded = min(lines, g.out_height - top), _band_pixels(g), round_up(g.channels, LANES)
     image, reach = at(x, frame * g.height * g.width * g.channels), (g.size - 1) * g.dilation + 1
     padded_lines(band, image, g, top * g.stride_y - g.lead, (count - 1) * g.stride_y + reach, pixels, padded)
-    step, slope = g.stride_x * padded, splat(slope_below_zero(activation if activation <= RELIE else LINEAR))
+    slope = splat(slope_below_zero(activation if activation <= RELIE else LINEAR))
     for row in range(count):
-        line = at(y, (frame * g.out_height + top + row) * g.out_width * g.channels)
-        for column in range(0, g.out_width, _ABREAST):
-            for c in range(0, g.channels, LANES):
-                corner, taps, n = (
-                    at(band, row * g.stride_y * pixels * padded + column * step + c),
-                    at(packed, c),
-                    g.channels - c,
-                )
-                s0 = s1 = s2 = s3 = s4 = load_first(bias, c, n)
-                for i in range(g.size):
-                    source = at(corner, i * g.dilation * pixels * padded)
-                    for _ in range(g.size):
-                        weight = load(taps, 0)
-                        s0 += weight * load(source, 0)
-                        s1 += weight * load(source, step)
-                        s2 += weight * load(source, 2 * step)
-                        s3 += weight * load(source, 3 * step)
-                        s4 += weight * load(source, 4 * step)
-                        source, taps = at(source, g.dilation * padded), at(taps, padded)
-                sums, target = (s0, s1, s2, s3, s4), at(line, column * g.channels + c)
-                for p in range(_ABREAST):
-                    if column + p < g.out_width:
-                        store_first(
-                            target, p * g.channels, n, where(sums[p] > sums[p] * slope, sums[p], sums[p] * slope)
-                        )
+        line, source = (
+            at(y, (frame * g.out_height + top + row) * g.out_width * g.channels),
+            at(band, row * g.stride_y * pixels * padded),
+        )
+        if g.size == 3 and g.stride_x == g.dilation == 1:  # with these known, the taps unroll and share their loads
+            _filter_line(line, source, packed, bias, slope, g, pixels, 3, 1, 1)
+        else:
+            _filter_line(line, source, packed, bias, slope, g, pixels, g.size, g.stride_x, g.dilation)
         for i in range(0, g.out_width * g.channels if activation > RELIE else 0, LANES):
             n = g.out_width * g.channels - i
             store_first(line, i, n, activated(load_first(line, i, n), activation))

@@ -11,6 +11,8 @@ from darkrnn.backends.cpu.geometry import Geometry, decode, encode
 from darkrnn.backends.cpu.partition import even_block, gradient_parts
 from darkrnn.backends.cpu.pool import Kernel
 from darkrnn.backends.cpu.product import (
+    DEEPEST,
+    LINE,
     PANEL,
     TILE_ROWS,
     ceil_div,
@@ -26,7 +28,9 @@ from darkrnn.backends.cpu.simd import (
     at,
     load,
     load_first,
+    prefetch,
     splat,
+    store,
     store_first,
 )
 from darkrnn.backends.cpu.windows import copy_run, gather, row_step_for
@@ -35,7 +39,9 @@ _CACHED_FLOATS = 96 * 1024  # of windows, for one task
 _GRADIENT_PIXELS = 128
 _GRADIENT_ROWS = 512
 _GRADIENT_FILTERS = 128
-_MATRIX_ROWS, _MATRIX_COLUMNS, _MATRIX_DEPTH = 192, 128, 256  # of a matrix's gradient, in one task at one time
+_MATRIX_ROWS, _MATRIX_COLUMNS, _MATRIX_DEPTH = 192, 512, min(DEEPEST, 256)  # of a matrix's gradient, at one time
+_AHEAD = 4  # pixels
+_STRIP_SIZE, _PANEL_SIZE = _MATRIX_DEPTH * TILE_ROWS + LINE, _MATRIX_DEPTH * PANEL + LINE  # on different cache sets
 
 
 def pack_for_spreading(weights: np.ndarray, buffers: Buffers) -> np.ndarray:
@@ -106,7 +112,11 @@ def add_filter_gradient(total: np.ndarray, xs: np.ndarray, dys: np.ndarray, g: G
     channels, filters = g.channels // g.groups, g.filters // g.groups
     if is_pointwise(g) and g.groups == 1:
         pieces = ceil_div(filters, _MATRIX_ROWS) * ceil_div(channels, _MATRIX_COLUMNS)
-        scratch = _MATRIX_ROWS * _MATRIX_COLUMNS + _MATRIX_DEPTH * (_MATRIX_ROWS + _MATRIX_COLUMNS) + LANES
+        scratch = (
+            _MATRIX_ROWS * _MATRIX_COLUMNS
+            + _MATRIX_ROWS // TILE_ROWS * _STRIP_SIZE
+            + _MATRIX_COLUMNS // PANEL * _PANEL_SIZE
+        )
         with gradient_parts(total, pieces, g.frames * g.height * g.width // (2 * _MATRIX_DEPTH)) as parts:
             _matrix_gradient(len(parts) * pieces, parts, xs, dys, encode(g), len(parts), scratch=scratch)
         return
@@ -170,26 +180,33 @@ def _matrix_gradient(
     g = decode(geometry)
     rest, c0 = divmod(task, ceil_div(g.channels, _MATRIX_COLUMNS))
     part, k0 = divmod(rest, ceil_div(g.filters, _MATRIX_ROWS))
-    k0, c0, area, strip = k0 * _MATRIX_ROWS, c0 * _MATRIX_COLUMNS, g.height * g.width, 8 * TILE_ROWS
+    k0, c0, area = k0 * _MATRIX_ROWS, c0 * _MATRIX_COLUMNS, g.height * g.width
     filters, channels = min(_MATRIX_ROWS, g.filters - k0), min(_MATRIX_COLUMNS, g.channels - c0)
     panels = at(sums, _MATRIX_ROWS * _MATRIX_COLUMNS)
-    strips = at(panels, _MATRIX_DEPTH * _MATRIX_COLUMNS)
+    strips = at(panels, _MATRIX_COLUMNS // PANEL * _PANEL_SIZE)
     start, end = g.frames * area * part // parts, g.frames * area * (part + 1) // parts
     frame, pixel = divmod(start, area)
     for first in range(start, end, _MATRIX_DEPTH):
         count = min(_MATRIX_DEPTH, end - first)
         for p in range(count):
             source, gradient = at(xs[frame], pixel * g.channels + c0), at(dys[frame], pixel * g.filters + k0)
-            for c in range(0, channels, PANEL):
-                copy_run(at(panels, c * count + p * PANEL), at(source, c), min(PANEL, channels - c))
-            for k in range(0, filters, strip):
-                copy_run(at(strips, k * count + p * strip), at(gradient, k), min(strip, filters - k))
             frame, pixel = (frame + 1, 0) if pixel + 1 == area else (frame, pixel + 1)
+            for c in range(0, channels, LINE):  # rows lie too far apart for the processor to fetch ahead by itself
+                prefetch(source, _AHEAD * g.channels + c)
+            for k in range(0, filters + LINE, LINE):
+                prefetch(gradient, _AHEAD * g.filters + k)
+            for c in range(0, channels, LANES):
+                store(panels, c // PANEL * _PANEL_SIZE + p * PANEL + c % PANEL, load_first(source, c, channels - c))
+            for strip in range(ceil_div(filters, TILE_ROWS)):
+                for i in range(0, TILE_ROWS, LANES):  # may run into the next pixel's place, which is written later
+                    k = strip * TILE_ROWS + i
+                    store(strips, strip * _STRIP_SIZE + p * TILE_ROWS + i, load_first(gradient, k, filters - k))
         for c in range(0, channels, PANEL):
-            for k in range(0, filters, strip):
+            for k in range(0, filters, TILE_ROWS):
                 product(
-                    at(sums, k * _MATRIX_COLUMNS + c), _MATRIX_COLUMNS, at(strips, k * count), 1, strip,
-                    at(panels, c * count), PANEL, min(strip, filters - k), min(PANEL, channels - c), count, first - start,
+                    at(sums, k * _MATRIX_COLUMNS + c), _MATRIX_COLUMNS, at(strips, k // TILE_ROWS * _STRIP_SIZE), 1,
+                    TILE_ROWS, at(panels, c // PANEL * _PANEL_SIZE), PANEL,
+                    min(TILE_ROWS, filters - k), min(PANEL, channels - c), count, first - start,
                 )  # fmt: skip
     for k in range(filters):
         target = at(totals, (part * g.filters + k0 + k) * g.channels + c0)

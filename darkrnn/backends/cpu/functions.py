@@ -16,7 +16,8 @@ CODES["revleaky"] = LEAKY
 
 @inline
 def clamp(x: Vector, low: float, high: float) -> Vector:
-    return where(x < low, low, where(x > high, high, x))  # NaN stays NaN
+    capped = where(x > high, high, x)  # NaN stays NaN
+    return where(capped < low, low, capped)
 
 
 @inline
@@ -24,8 +25,9 @@ def exp(x: Vector) -> Vector:
     x = clamp(x, -87.0, 87.0)
     whole = floor(x * 1.4426950408889634 + 0.5)
     rest = x - whole * 0.693359375 + whole * 2.1219444005469057e-4  # ln 2 in two parts, the first exact
-    series = 1 / 2 + rest * (1 / 6 + rest * (1 / 24 + rest * (1 / 120 + rest * (1 / 720))))
-    return (1.0 + rest * (1.0 + rest * series)) * power_of_two(whole)
+    square = rest * rest  # Estrin's scheme: these kernels wait on latency, not on throughput
+    series = (1 / 2 + rest * (1 / 6)) + square * ((1 / 24 + rest * (1 / 120)) + square * (1 / 720))
+    return ((1.0 + rest) + square * series) * power_of_two(whole)
 
 
 @inline

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -14,7 +13,6 @@ from darkrnn.backends.cpu.compiler import inline, shared
 from darkrnn.backends.cpu.functions import slope_below_zero
 from darkrnn.backends.cpu.simd import (
     FLOATS,
-    INT32,
     LANES,
     REGISTERS,
     VECTOR,
@@ -22,6 +20,7 @@ from darkrnn.backends.cpu.simd import (
     at,
     broadcast,
     call_llvm,
+    emit_prefetch,
     vector_pointer,
 )
 
@@ -29,7 +28,7 @@ TILE_ROWS = 6
 _TILE_VECTORS = REGISTERS // 8
 PANEL = LANES * _TILE_VECTORS  # the widest right-hand side of one product
 LINE = 16  # floats in a cache line
-_DEEPEST = max(4800 // PANEL, 160)  # rows of a panel that stay in the first-level cache
+DEEPEST = max(4800 // PANEL, 160)  # rows of a panel that stay in the first-level cache
 _FETCHED = min(
     PANEL // 2, LINE
 )  # floats fetched ahead in each step of a tile; any faster and they crowd out its own loads
@@ -53,20 +52,15 @@ def panel_width(columns: int) -> int:
 def _emit_tile(builder: Any, rows: int, vectors: int, values: Any) -> None:
     c, c_row, a, a_row, a_step, runs, a_jump, b, b_step, depth, add, upcoming, finish, bias, slope = values
     index = depth.type
-
-    def prefetch(pointer: Any, writing: int, nearness: int) -> None:
-        line = builder.bitcast(pointer, cgutils.voidptr_t)
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, INT32(writing), INT32(nearness), INT32(1))
-
     starts = [builder.gep(c, [builder.mul(c_row, index(r))]) for r in range(rows)]
     for start in starts:
-        prefetch(start, 1, 3)
+        emit_prefetch(builder, start, 1, 3)
     sums = [[cgutils.alloca_once_value(builder, VECTOR(None)) for _ in range(vectors)] for _ in starts]
     with cgutils.for_range(builder, runs) as run:
         a_run = builder.gep(a, [builder.mul(run.index, a_jump)])
         b_run = builder.gep(b, [builder.mul(builder.mul(run.index, depth), b_step)])
         with cgutils.for_range(builder, depth) as loop:
-            prefetch(builder.gep(upcoming, [builder.mul(loop.index, index(_FETCHED))]), 0, 2)
+            emit_prefetch(builder, builder.gep(upcoming, [builder.mul(loop.index, index(_FETCHED))]), 0, 2)
             b_row = builder.gep(b_run, [builder.mul(loop.index, b_step)])
             a_column = builder.gep(a_run, [builder.mul(loop.index, a_step)])
             weights = [builder.load(vector_pointer(builder, b_row, index(v * LANES)), align=4) for v in range(vectors)]
@@ -127,10 +121,11 @@ def general_product(
     Unless `hinge` is negative, the bias and that activation are applied before the sums leave their registers.
     """
     vectors, slope = ceil_div(columns, LANES), np.float32(slope_below_zero(hinge))
-    together = runs if runs * depth <= _DEEPEST else 1
-    piece = ceil_div(depth, ceil_div(depth, _DEEPEST))
-    for run in range(0, runs, together):
-        for start in range(0, depth, piece):
+    together = runs if runs * depth <= DEEPEST else 1
+    piece = depth if depth <= DEEPEST else ceil_div(depth, ceil_div(depth, DEEPEST))
+    run = start = 0
+    while run < runs:  # a range with a variable step would cost a division
+        while start < depth:
             count, row, fetched = min(piece, depth - start), 0, 0
             panel, adding = at(b, (run * depth + start) * b_step), add != 0 or run + start > 0
             finish, size = hinge >= 0 and run + together == runs and start + count == depth, together * count * b_step
@@ -143,6 +138,8 @@ def general_product(
                 _tile(height, vectors, operands + (adding, upcoming, finish, bias, slope))  # noqa: RUF005 (Numba)
                 row += height
                 fetched += count * _FETCHED
+            start += piece
+        run, start = run + together, 0
 
 
 @inline

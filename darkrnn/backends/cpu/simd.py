@@ -134,6 +134,22 @@ def vector_pointer(builder: Any, pointer: Any, offset: Any) -> Any:
     return builder.bitcast(builder.gep(pointer, [offset]), VECTOR.as_pointer())
 
 
+def emit_prefetch(builder: Any, pointer: Any, writing: int, nearness: int) -> None:
+    line = builder.bitcast(pointer, cgutils.voidptr_t)
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, INT32(writing), INT32(nearness), INT32(1))
+
+
+@intrinsic
+def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
+    """Any address will do: a wrong one is ignored."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        emit_prefetch(builder, builder.gep(values[0], values[1:]), 0, 2)
+        return context.get_dummy_value()
+
+    return types.void(pointer, types.intp), emit
+
+
 def _first_lanes(builder: Any, count: Any) -> Any:
     return builder.icmp_signed("<", _INTEGERS(list(range(LANES))), broadcast(builder, builder.trunc(count, INT32)))
 
