@@ -217,6 +217,18 @@ def test_several_threads_may_call_the_kernels():
             np.testing.assert_array_equal(result, expected)
 
 
+def test_buffers_never_overlap_and_freed_ones_join():
+    buffers, rng, held = Buffers(), np.random.default_rng(0), {}
+    for number in range(400):
+        held[rng.integers(12)] = block = buffers.empty((int(2 ** rng.uniform(15.1, 18)),))
+        block[:] = number
+        assert all(other.min() == other.max() for other in held.values())
+    lowest = min(other.ctypes.data for other in held.values())
+    del block
+    held.clear()
+    assert buffers.empty((4_000_000,)).ctypes.data <= lowest
+
+
 def test_a_buffer_is_reused_only_after_its_last_view_is_gone():
     buffers = Buffers()
     first = buffers.empty((100, 100))

@@ -101,7 +101,7 @@ class Block:
         if not isinstance(x, OneHot):
             return backend.convolve(x, filters, self.window, bias, activation)
         if "table" not in filters.packed:
-            table = backend.xp.ascontiguousarray(filters.weights[:, :, 0, 0].T)
+            table = _transposed(filters.weights[:, :, 0, 0], backend)
             filters.packed["table"] = table if bias is None else table + bias
         return backend.activate(backend.take_rows(filters.packed["table"], x.indices)[:, None, None], activation)
 
@@ -129,7 +129,7 @@ class Block:
         by_token = backend.zeros(self.weights.shape[::-1])
         for x, dy in batches:
             backend.add_rows(by_token, x.indices, dy.reshape(len(dy), -1))
-        self.weights.gradient += by_token.T
+        self.weights.gradient += _transposed(by_token, backend)
 
 
 def add_filter_gradients(run: Run) -> None:
@@ -160,6 +160,12 @@ class Gates:
 def tensors_in_order(blocks: Sequence[Block], order: Sequence[str]) -> list[Tensor]:
     by_name = {name: block for block in blocks for name in block.names}
     return [tensor for name in order if name in by_name for tensor in by_name[name].tensors(name)]
+
+
+def _transposed(matrix: Array, backend: Backend) -> Array:
+    result = backend.empty(matrix.shape[::-1])
+    backend.copy(result, matrix.T)
+    return result
 
 
 def _signs(x: Array, backend: Backend) -> Array:

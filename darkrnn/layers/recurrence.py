@@ -15,7 +15,7 @@ from darkrnn.layers.base import (
     flattened,
     unflattened,
 )
-from darkrnn.layers.block import Block, Gates, tensors_in_order
+from darkrnn.layers.block import Block, Gates, add_filter_gradients, tensors_in_order
 from darkrnn.layers.run import Run
 
 Carried = tuple[Array, ...]
@@ -62,6 +62,7 @@ class Recurrence(NamedTuple):
             if run.recording:
                 tape.append(saved)
         run.state[self.key] = state
+        del projected
         return run.backend.concatenate(ys[::-1] if self.reverse else ys, 0), (projection, tape)
 
     def backward(self, dy: Array, saved: Saved, run: Run) -> Array:
@@ -79,7 +80,10 @@ class Recurrence(NamedTuple):
                 dstate = chosen(resets[t], zeros, dstate, run)
             dprojected.append(dstep)
         run.state_gradients[self.key] = dstate
+        if run.steps > 1:
+            add_filter_gradients(run)  # which frees what the steps kept
         whole = run.backend.concatenate(dprojected if self.reverse else dprojected[::-1], 0)
+        dprojected.clear()
         return self.cell.project_gradient(whole, projection, run)
 
     def _order(self, run: Run) -> range:

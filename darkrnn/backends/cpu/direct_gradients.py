@@ -172,6 +172,18 @@ def _filter_gradient(
                 target[c * taps + tap] += source[(tap * own_channels + c) * width]
 
 
+@inline
+def _deal(target: Floats, step: int, source: Floats, count: int, size: int) -> None:
+    """Each `size` values to a place of their own. A vector may run into the next pixel's, which is written later."""
+    while count >= round_up(size, LANES):
+        for i in range(ceil_div(size, LANES)):
+            store(target, i * LANES, load(source, i * LANES))
+        target, source, count = at(target, step), at(source, size), count - size
+    while count > 0:
+        copy_run(target, source, min(size, count))
+        target, source, count = at(target, step), at(source, size), count - size
+
+
 @Kernel
 def _matrix_gradient(
     task: int, sums: Floats, totals: Floats, xs: Frames, dys: Frames, geometry: Ints, parts: int
@@ -195,12 +207,8 @@ def _matrix_gradient(
                 prefetch(source, _AHEAD * g.channels + c)
             for k in range(0, filters + LINE, LINE):
                 prefetch(gradient, _AHEAD * g.filters + k)
-            for c in range(0, channels, LANES):
-                store(panels, c // PANEL * _PANEL_SIZE + p * PANEL + c % PANEL, load_first(source, c, channels - c))
-            for strip in range(ceil_div(filters, TILE_ROWS)):
-                for i in range(0, TILE_ROWS, LANES):  # may run into the next pixel's place, which is written later
-                    k = strip * TILE_ROWS + i
-                    store(strips, strip * _STRIP_SIZE + p * TILE_ROWS + i, load_first(gradient, k, filters - k))
+            _deal(at(panels, p * PANEL), _PANEL_SIZE, source, channels, PANEL)
+            _deal(at(strips, p * TILE_ROWS), _STRIP_SIZE, gradient, filters, TILE_ROWS)
         for c in range(0, channels, PANEL):
             for k in range(0, filters, TILE_ROWS):
                 product(

@@ -56,19 +56,28 @@ def _emit_tile(builder: Any, rows: int, vectors: int, values: Any) -> None:
     for start in starts:
         emit_prefetch(builder, start, 1, 3)
     sums = [[cgutils.alloca_once_value(builder, VECTOR(None)) for _ in range(vectors)] for _ in starts]
+
+    def accumulate(a: Any, b: Any, k: Any) -> None:
+        a_column, b_row = builder.gep(a, [builder.mul(k, a_step)]), builder.gep(b, [builder.mul(k, b_step)])
+        weights = [builder.load(vector_pointer(builder, b_row, index(v * LANES)), align=4) for v in range(vectors)]
+        for r, totals in enumerate(sums):
+            value = broadcast(builder, builder.load(builder.gep(a_column, [builder.mul(a_row, index(r))])))
+            for total, weight in zip(totals, weights):
+                name = f"llvm.fmuladd.v{LANES}f32"
+                builder.store(call_llvm(builder, name, VECTOR, value, weight, builder.load(total)), total)
+
     with cgutils.for_range(builder, runs) as run:
         a_run = builder.gep(a, [builder.mul(run.index, a_jump)])
         b_run = builder.gep(b, [builder.mul(builder.mul(run.index, depth), b_step)])
-        with cgutils.for_range(builder, depth) as loop:
-            emit_prefetch(builder, builder.gep(upcoming, [builder.mul(loop.index, index(_FETCHED))]), 0, 2)
-            b_row = builder.gep(b_run, [builder.mul(loop.index, b_step)])
-            a_column = builder.gep(a_run, [builder.mul(loop.index, a_step)])
-            weights = [builder.load(vector_pointer(builder, b_row, index(v * LANES)), align=4) for v in range(vectors)]
-            for r, totals in enumerate(sums):
-                value = broadcast(builder, builder.load(builder.gep(a_column, [builder.mul(a_row, index(r))])))
-                for total, weight in zip(totals, weights):
-                    name = f"llvm.fmuladd.v{LANES}f32"
-                    builder.store(call_llvm(builder, name, VECTOR, value, weight, builder.load(total)), total)
+        pairs = builder.lshr(depth, index(1))
+        with cgutils.for_range(builder, pairs) as pair:
+            ahead = builder.gep(upcoming, [builder.mul(pair.index, index(2 * _FETCHED))])
+            for line in range(0, 2 * _FETCHED, LINE):
+                emit_prefetch(builder, builder.gep(ahead, [index(line)]), 0, 2)
+            for half in (0, 1):
+                accumulate(a_run, b_run, builder.add(builder.shl(pair.index, index(1)), index(half)))
+        with builder.if_then(builder.trunc(depth, cgutils.bool_t)):
+            accumulate(a_run, b_run, builder.sub(depth, index(1)))
     cells = [
         (vector_pointer(builder, start, index(v * LANES)), total, v)
         for start, totals in zip(starts, sums)
