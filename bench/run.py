@@ -100,13 +100,32 @@ def _spread(seconds: np.ndarray) -> str:
     return f"{middle:.3g} ±{(high - low) / 2:.2g}" if middle < 100 else f"{middle:.0f} ±{(high - low) / 2:.0f}"
 
 
+def _on_gpu(shared: Path, rounds: int) -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise click.ClickException("this PyTorch sees no card; install a CUDA build of it")
+    click.echo(f"{torch.cuda.get_device_name()}; PyTorch {version('torch')} with cuDNN, both without TF32.\n")
+    click.echo("| workload | darkrnn, ms | PyTorch, ms | ratio | difference |\n" + "| --- " * 5 + "|")
+    for workload in (workload for workload in WORKLOADS if workload.cfg.startswith("bench/")):
+        (ours, theirs), _, difference = _compare(workload, shared, "gpu", rounds)
+        ratio = np.median(theirs) / np.median(ours)
+        click.echo(f"| {workload} | {_spread(ours)} | {_spread(theirs)} | {ratio:.2f} | {difference:.0e} |")
+
+
 @click.command()
 @click.option("--shared", type=click.Path(exists=True, path_type=Path), default=Path(__file__).parents[2] / "shared")
 @click.option("--threads", type=int, default=thread_count())
 @click.option("--rounds", type=int, default=7)
 @click.option("--only", default="", help="Workloads whose name holds this text.")
-def main(shared: Path, threads: int, rounds: int, only: str) -> None:
+@click.option(
+    "--device", type=click.Choice(["cpu", "gpu"]), default="cpu", help="On a GPU, the peer is PyTorch with cuDNN."
+)
+def main(shared: Path, threads: int, rounds: int, only: str, device: str) -> None:
     set_thread_count(threads)
+    if device == "gpu":
+        _on_gpu(shared, rounds)
+        return
     peak, blas = _matrix_peak(), next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
     click.echo(f"{_processor()}, {threads} threads; PyTorch {version('torch')}, ONNX Runtime {version('onnxruntime')}.")
     click.echo(
@@ -123,7 +142,15 @@ def main(shared: Path, threads: int, rounds: int, only: str) -> None:
             np.median(theirs) / np.median(ours),
             _direct_operations(workload, shared) / np.median(ours) / peak,
         )
-        times = workload, workload.peer, _spread(ours), _spread(theirs), f"{ratio:.2f}", workload.must, workload.aim
+        times = (
+            workload,
+            workload.peer(device),
+            _spread(ours),
+            _spread(theirs),
+            f"{ratio:.2f}",
+            workload.must,
+            workload.aim,
+        )
         click.echo(
             "| " + " | ".join(map(str, (*times, f"{share:.0%}", *map(round, memory), f"{difference:.0e}"))) + " |"
         )

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval
 
 from darkrnn.parser import Architecture
 
@@ -64,6 +65,16 @@ class VideoNetwork(nn.Sequential):
                 self.extend(_block(parameters, [str(layer.index)], layer.options))
                 self.extend([nn.LeakyReLU(0.1, inplace=True)] if layer.options.activation == "leaky" else [])
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def folded(self) -> "VideoNetwork":
+        """For inference, one frame at a time."""
+        for sequence in [module for module in self.eval().modules() if isinstance(module, nn.Sequential)]:
+            for place, module in enumerate(list(sequence)):
+                if isinstance(module, nn.BatchNorm2d):
+                    sequence[place - 1], sequence[place] = fuse_conv_bn_eval(sequence[place - 1], module), nn.Identity()
+                elif isinstance(module, ConvLstm):
+                    module.steps = 1
+        return self
 
 
 def yolo_loss(logits: Tensor, truth: Tensor, anchors: Tensor, ignore_thresh: float) -> tuple[Tensor, Tensor]:

@@ -16,6 +16,7 @@ from darkrnn.data.prefetch import mapped_ahead
 from darkrnn.data.problems import Problems
 from darkrnn.loading import Files, load_network, open_files
 from darkrnn.network import Carry
+from darkrnn.training.loop import staged_chunks
 from darkrnn.training.rates import rate_at
 from darkrnn.training.updater import Updater
 
@@ -28,9 +29,8 @@ class Workload(NamedTuple):
     must: float
     aim: float
 
-    @property
-    def peer(self) -> str:
-        return "ONNX Runtime" if self.kind == "frame" else "PyTorch"
+    def peer(self, device: str) -> str:
+        return "ONNX Runtime" if self.kind == "frame" and device == "cpu" else "PyTorch"
 
     def __str__(self) -> str:
         return f"{Path(self.cfg).name}, one {'frame' if self.kind == 'frame' else 'update'}"
@@ -68,6 +68,8 @@ def _frame(files: Files, is_peer: bool, device: str) -> Once:
     x = np.random.default_rng(0).random((1, shape.channels, shape.height, shape.width), np.float32)
     if not is_peer:
         return lambda: model.step(x)
+    if device == "gpu":
+        return _torch_frame(files, model, x, device)
     import onnxruntime
 
     from darkrnn.formats.onnx.export import onnx_model
@@ -92,7 +94,23 @@ def _torch(device: str) -> tuple[Any, Any, str]:
     torch.set_num_threads(thread_count())
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False
-    return torch, torch_peer, "cuda" if device == "gpu" else "cpu"
+    return torch, torch_peer, "cuda" if device == "gpu" and torch.cuda.is_available() else "cpu"
+
+
+def _torch_frame(files: Files, model: darkrnn.Model, x: np.ndarray, device: str) -> Once:
+    torch, torch_peer, place = _torch(device)
+    network = torch_peer.VideoNetwork(files.architecture, model.parameters()).folded().to(place)
+
+    def step() -> np.ndarray:
+        with torch.inference_mode():
+            logits = network(torch.from_numpy(x).to(place).contiguous(memory_format=torch.channels_last)).unflatten(
+                1, (-1, 6)
+            )
+            return (
+                torch.cat([logits[:, :, :2].sigmoid(), logits[:, :, 2:4], logits[:, :, 4:].sigmoid()], 2).cpu().numpy()
+            )
+
+    return step
 
 
 def _text(files: Files, is_peer: bool, device: str) -> Once:
@@ -133,12 +151,17 @@ def _video_batches(files: Files, shared: Path) -> Iterator[list[Chunk]]:
             f"train: {{source: {video}/video.mp4, labels: {video}/gt.txt, frames: 1-600}}"
         )
         job = DetectionJob(files, read_description(path), 0, Problems())
-    return mapped_ahead(job.chunks, itertools.count(), workers=thread_count() // 4 + 1)
+    return mapped_ahead(job.sampler.chunks, itertools.count(), workers=thread_count() // 4 + 1)
 
 
 def _video(files: Files, batches: Iterator[list[Chunk]], device: str) -> Once:
     updater, lanes = Updater(load_network(files, device), 0), dict[int, Carry]()
-    return lambda: updater.update(next(batches), lanes).loss
+
+    def staged(chunks: list[Chunk]) -> list[Chunk]:
+        return staged_chunks(chunks, updater.network.backend)
+
+    ready = mapped_ahead(staged, batches) if device == "gpu" else batches
+    return lambda: updater.update(next(ready), lanes).loss
 
 
 def _torch_video(files: Files, batches: Iterator[list[Chunk]], device: str) -> Once:

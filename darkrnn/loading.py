@@ -37,13 +37,13 @@ def open_files(cfg: PathLike, weights: PathLike | None, overrides: Iterable[str]
     return Files(path, parse_in_dialect(sections, file), file)
 
 
-def empty_network(files: Files, device: str) -> Network:
+def empty_network(files: Files, device: str, card: int = 0) -> Network:
     """Its parameters have no values yet."""
     needed = 4 * count_floats(files.architecture.layers)
     if hasattr(os, "sysconf") and needed > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
         sizes = f"the weights take {needed / 2**30:,.0f} GiB, and this machine has {memory / 2**30:.0f}"
         raise DarkrnnError(f"{files.cfg}: {sizes}; make the layers smaller")
-    return Network(files.architecture, select_backend(device))
+    return Network(files.architecture, select_backend(device, card))
 
 
 def load_network(files: Files, device: str, seed: int = 0) -> Network:

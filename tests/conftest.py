@@ -1,4 +1,8 @@
+import importlib
 import os
+import shutil
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,3 +16,26 @@ def _own_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True, scope="session")
 def _own_cache(tmp_path_factory):
     os.environ.setdefault("DARKRNN_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+def _is_cupy(name):
+    return name.partition(".")[0] in ("cupy", "cupyx")
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """The stand-in for CuPy, also for the processes that a test starts."""
+    if not shutil.which("c++"):
+        pytest.skip("needs a C++ compiler, to run the CUDA kernels on the CPU")
+    folder, real = (
+        Path(__file__).with_name("stand_in"),
+        {name: sys.modules.pop(name) for name in list(sys.modules) if _is_cupy(name)},
+    )
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    yield importlib.import_module("cupy")
+    for name in [name for name in sys.modules if _is_cupy(name)]:
+        del sys.modules[name]
+    sys.modules.update(real)

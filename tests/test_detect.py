@@ -116,7 +116,7 @@ def test_letterboxed_boxes_return_to_the_image():
         (["clip.avi", "--frames", "40-50"], "there are 32 frames"),
         (["clip.avi", "--json", "clip.avi"], "would replace an input"),
         (["clip.avi", "--out", "clip.avi"], "replace its own source"),
-        (["clip.avi", "--device", "gpu", "--set", "0.filters=9"], "cfg needs"),
+        (["clip.avi", "--set", "0.filters=9"], "cfg needs"),
     ],
 )
 def test_mistakes(frames, arguments, words):

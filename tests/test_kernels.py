@@ -14,8 +14,7 @@ from darkrnn.backends.activations import ACTIVATIONS
 from darkrnn.backends.cpu import simd, winograd
 from darkrnn.backends.cpu.backend import CpuBackend
 from darkrnn.backends.cpu.buffers import Buffers
-from darkrnn.backends.cpu.geometry import geometry_of
-from darkrnn.backends.operands import AdamStep, Affine, Filters, Window
+from darkrnn.backends.operands import AdamStep, Affine, Filters, Window, geometry_of
 from darkrnn.backends.reference import Backend
 
 CPU, EXACT = CpuBackend(), Backend(np.float64)

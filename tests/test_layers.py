@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import CASES, KINDS, STEPS
-from helpers import model_of, randomised, write_cfg
+from helpers import model_of, randomised, run, write_cfg
 
 import darkrnn
 from darkrnn.backends.cpu.backend import CpuBackend
@@ -14,91 +13,39 @@ from darkrnn.chunk import Flags
 from darkrnn.data.packing import laid_out
 from darkrnn.layers.base import SECTIONS
 from darkrnn.loading import open_files
-from darkrnn.network import Network, Pass
-from darkrnn.training.freezing import modes_at
+from darkrnn.tasks.selftest import checks
+from darkrnn.tasks.selftest.cases import CASES, STEPS, TRAININGS
+from darkrnn.tasks.selftest.checks import against_differences, against_reference, network_of, training_against_reference
 
 every_case = pytest.mark.parametrize("cfg", CASES.values(), ids=CASES)
 
 
 def test_every_section_has_a_case():
-    assert set(SECTIONS) == KINDS
-
-
-def network_of(cfg, backend):
-    network, rng = Network(open_files(write_cfg(cfg), None).architecture, backend), np.random.default_rng(0)
-    network.initialize(0)
-    for name, tensor in network.architecture.tensors.items():
-        is_positive = name.endswith(("variance", "scales"))
-        spread = 1 / np.sqrt(np.prod(tensor.shape[1:]) + 3)
-        values = rng.uniform(0.5, 1.5, tensor.shape) if is_positive else rng.normal(0, spread, tensor.shape)
-        network.write(tensor, values.astype(np.float32))
-    return network
-
-
-def hard_flags(network):
-    """A stream that goes on from earlier state, one that restarts midway, and one with padding."""
-    if "flatten" in str(network.architecture.sections):
-        return Flags.whole([STEPS] * 4)
-    flags = laid_out([[range(STEPS)], [range(2), range(STEPS - 2)], [range(3)], [range(STEPS)]]).flags
-    flags.start[0, [0, 3]] = network.architecture.looking_ahead is not None
-    return flags
-
-
-class Trial:
-    """A training pass whose loss is the output times fixed random numbers."""
-
-    def __init__(self, cfg, backend):
-        self.network, rng = network_of(cfg, backend), np.random.default_rng(1)
-        self.flags, self.state = hard_flags(self.network), {}
-        earlier, self.x = rng.standard_normal((2, self.flags.start.size, 4, 6, 2)).astype(np.float32)
-        self.network.infer(earlier, Flags.whole([STEPS] * 4), self.state)
-        self.statistics = {p: p.value for p in self.network.parameters if not p.trained}
-
-    def forward(self):
-        network = self.network
-        for parameter in network.parameters:
-            parameter.assign(self.statistics.get(parameter, parameter.value))
-        x, run = network.begin(self.x, self.flags, dict(self.state))
-        run.keys = np.arange(self.flags.start.size, dtype=np.uint32).reshape(self.flags.start.shape)
-        self.step = Pass(network, run, modes_at(network.layers, 1, 0), [network.output], None)
-        y = network.backend.to_host(self.step.forward(x)[network.output])
-        present = 1 if network.architecture.output.shape.per_sequence else self.flags.has_input.reshape(-1, 1, 1, 1)
-        self.dy = np.random.default_rng(2).standard_normal(y.shape) * present
-        return (y * self.dy).sum()
-
-    def gradients(self):
-        backend, trained = self.network.backend, [p for p in self.network.parameters if p.trained]
-        for parameter in trained:
-            parameter.gradient = backend.zeros(parameter.shape)
-        self.forward()
-        self.step.gradients[self.network.output] = backend.from_host(self.dy)
-        self.step.backward()
-        return {parameter: backend.to_host(parameter.gradient) for parameter in trained}
+    assert set(SECTIONS) == {name.rpartition("-")[0] for name in CASES}
 
 
 @every_case
 def test_gradients_match_finite_differences(cfg):
-    trial, rng, nudge = Trial(cfg, Backend(np.float64)), np.random.default_rng(3), 1e-7
-    for parameter, gradient in trial.gradients().items():
-        for _ in range(2):
-            direction, value = rng.standard_normal(parameter.shape), parameter.value
-            losses = []
-            for sign in (1, -1):
-                parameter.value = value + sign * nudge * direction
-                losses.append(trial.forward())
-            parameter.value = value
-            assert (gradient * direction).sum() == pytest.approx(
-                (losses[0] - losses[1]) / (2 * nudge), rel=2e-5, abs=2e-6
-            )
+    assert against_differences(cfg, Backend(np.float64)) <= 1
 
 
 @every_case
 def test_kernels_match_the_reference(cfg):
-    exact, tuned = Trial(cfg, Backend(np.float64)), Trial(cfg, CpuBackend())
-    assert tuned.forward() == pytest.approx(exact.forward(), abs=2e-3)
-    expected = list(exact.gradients().values())
-    for actual, wanted in zip(tuned.gradients().values(), expected, strict=True):
-        np.testing.assert_allclose(actual, wanted, atol=3e-4 * max(np.abs(part).max() for part in expected) + 1e-6)
+    assert against_reference(cfg, CpuBackend()) <= 1
+
+
+@pytest.mark.parametrize("cfg", TRAININGS.values(), ids=TRAININGS)
+def test_updates_match_the_reference(cfg):
+    assert training_against_reference(cfg, CpuBackend()) <= 1
+
+
+def test_selftest_notices_a_wrong_kernel(monkeypatch):
+    monkeypatch.setattr(checks, "CASES", {name: CASES[name] for name in ("maxpool-0", "empty-0")})
+    monkeypatch.setattr(checks, "TRAININGS", {})
+    assert run("selftest", "--device", "cpu").stdout == "All 4 checks passed on the CPU.\n"
+    right = CpuBackend.max_pool_gradient
+    monkeypatch.setattr(CpuBackend, "max_pool_gradient", lambda *arguments: 1.02 * right(*arguments))
+    assert run("selftest", "--device", "cpu", code=1).stdout.count("FAILED maxpool-0") == 2
 
 
 @every_case

@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from cases import CASES, STEPS
 from helpers import error_of, randomised, run, shared_cases, write_cfg
 
 import darkrnn
 from darkrnn.backends.activations import ACTIVATIONS
 from darkrnn.data.occlusion import Occlusion
 from darkrnn.formats.onnx.verify import run_session
+from darkrnn.tasks.selftest.cases import CASES, STEPS
 
 MODEL = "cfg/occlusion-lstm.cfg", "weights/occlusion-lstm.weights"
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from cases import CASES
 from helpers import error_of, randomised, run, write_cfg
 
 import darkrnn
+from darkrnn.tasks.selftest.cases import CASES
 
 torch = pytest.importorskip("torch")
 nn = torch.nn

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,6 +29,36 @@ class Window(NamedTuple):
     def output_size(self, height: int, width: int) -> tuple[int, int]:
         spare = self.padding - self.size  # Darknet leaves dilation out of this
         return (height + spare) // self.stride_y + 1, (width + spare) // self.stride_x + 1
+
+
+class Geometry(NamedTuple):
+    """The sizes of one sliding-window operation. The kernels rely on the order of the fields."""
+
+    frames: int
+    height: int
+    width: int
+    channels: int
+    out_height: int
+    out_width: int
+    filters: int
+    size: int
+    stride_y: int
+    stride_x: int
+    lead: int
+    dilation: int
+    groups: int
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups == self.channels == self.filters > 1
+
+
+@lru_cache(maxsize=4096)
+def geometry_of(shape: tuple[int, ...], filters: int, window: Window) -> Geometry:
+    frames, height, width, channels = shape
+    out_height, out_width = window.output_size(height, width)
+    sliding = window.size, window.stride_y, window.stride_x, window.lead, window.dilation, window.groups
+    return Geometry(frames, height, width, channels, out_height, out_width, filters, *sliding)
 
 
 @dataclass

@@ -13,6 +13,8 @@ from darkrnn.backends.operands import AdamStep, Affine, Array, Filters, Repeatab
 
 
 class Backend:
+    name = "the reference backend"
+
     def __init__(self, dtype: Any = np.float32, xp: Any = np) -> None:
         self.dtype = np.dtype(dtype)
         self.xp = xp
@@ -68,7 +70,11 @@ class Backend:
         weights = self.xp.exp((x - x.max(axis=-1, keepdims=True)) / temperature)
         return weights / weights.sum(axis=-1, keepdims=True)
 
-    def read_images(self, images: np.ndarray, height: int, width: int) -> Array:
+    def staged(self, pixels: np.ndarray) -> Array:
+        """Called on a loader's thread, ahead of `read_images`."""
+        return pixels
+
+    def read_images(self, images: Array, height: int, width: int) -> Array:
         """Bytes in OpenCV's channel order to RGB in 0..1, resized as Darknet does: bilinear, corners aligned."""
         xp = self.xp
         pixels = xp.asarray(images)[..., ::-1].astype(self.dtype) / 255

@@ -9,6 +9,8 @@ import click
 
 from darkrnn.errors import DarkrnnError, did_you_mean
 
+COMMAND_LINE = "darkrnn.command_line"  # in click's context
+OUT_OF_MEMORY = "out of memory; raise subdivisions, or lower time_steps, batch or the size"
 _COMMANDS = {
     "train": "train",
     "test": "test",
@@ -16,9 +18,11 @@ _COMMANDS = {
     "generate": "generate",
     "predict": "predict",
     "summary": "summary",
+    "check": "check",
     "anchors": "anchors",
     "import": "import_",
     "export": "export",
+    "selftest": "selftest",
     "partial": "partial",
     "detector": "darknet.detector",
     "classifier": "darknet.classifier",
@@ -27,6 +31,10 @@ _COMMANDS = {
 
 
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[COMMAND_LINE] = list(args)
+        return super().parse_args(ctx, args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
@@ -44,9 +52,7 @@ class _Commands(click.Group):
         except DarkrnnError as error:
             raise click.ClickException(str(error)) from None
         except MemoryError:
-            raise click.ClickException(
-                "out of memory; raise subdivisions, or lower time_steps, batch or the size"
-            ) from None
+            raise click.ClickException(OUT_OF_MEMORY) from None
         except KeyboardInterrupt:
             ctx.exit(130)
         except BrokenPipeError:

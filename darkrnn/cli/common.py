@@ -1,6 +1,8 @@
 """Flags and small habits that the commands share."""
 
 import json
+import os
+import re
 import signal
 import sys
 import threading
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from darkrnn.loading import Files
     from darkrnn.network import Network
 
+_ALLOWED_CARDS = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+
 
 class Setup(NamedTuple):
     """How to build a network."""
@@ -25,12 +29,29 @@ class Setup(NamedTuple):
     device: str = "auto"
     threads: int | None = None
     overrides: tuple[str, ...] = ()
+    cards: tuple[int, ...] = ()
+    tf32: bool = False
 
-    def open(self, cfg: str, weights: str | None, *more: str) -> "Files":
+    def with_cards(self, cards: tuple[int, ...]) -> "Setup":
+        return self._replace(device="gpu", cards=cards) if cards else self
+
+    def apply(self) -> None:
+        """To the process, before anything is computed."""
         from darkrnn.backends.threads import set_thread_count, thread_count
-        from darkrnn.loading import open_files
 
         set_thread_count(self.threads or thread_count())
+        if self.cards:  # counted among those that this process may use
+            allowed = dict(enumerate(filter(None, _ALLOWED_CARDS.split(","))))
+            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(
+                allowed.get(card, "-1") if allowed else str(card) for card in self.cards
+            )
+        if self.tf32:
+            os.environ["CUPY_TF32"] = "1"
+
+    def open(self, cfg: str, weights: str | None, *more: str) -> "Files":
+        from darkrnn.loading import open_files
+
+        self.apply()
         return open_files(cfg, weights, (*more, *self.overrides))
 
     def load(self, files: "Files") -> "Network":
@@ -39,8 +60,14 @@ class Setup(NamedTuple):
         return load_network(files, self.device)
 
 
+def card_numbers(ctx: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, ...]:
+    if text is not None and not re.fullmatch(r"\d{1,4}(,\d{1,4})*", text):
+        raise click.BadParameter("write the cards' numbers with commas between them, such as 0,1")
+    return tuple(map(int, text.split(","))) if text else ()
+
+
 def network_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds --device, --threads and --set, which the command receives as `setup`."""
+    """Adds the flags that say where and how to build a network, which the command receives as `setup`."""
 
     @click.option(
         "--device", type=click.Choice(["auto", "cpu", "gpu", "reference"]), default="auto", help="Where to run."
@@ -51,9 +78,22 @@ def network_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="A [net] key, SECTION.KEY or INDEX.KEY."
     )
+    @click.option(
+        "--gpus", metavar="0,1", callback=card_numbers, help="The cards to use; train starts a rank for each."
+    )
+    @click.option("--tf32", is_flag=True, help="On a GPU, multiply matrices faster and less exactly.")
     @wraps(command)
-    def with_setup(device: str, threads: int | None, overrides: tuple[str, ...], **arguments: Any) -> None:
-        command(setup=Setup(device, threads, overrides), **arguments)
+    def with_setup(
+        device: str,
+        threads: int | None,
+        overrides: tuple[str, ...],
+        gpus: tuple[int, ...],
+        tf32: bool,
+        **arguments: Any,
+    ) -> None:
+        if gpus and device not in ("auto", "gpu"):
+            raise click.UsageError(f"--gpus and --device {device} contradict each other; leave one out")
+        command(setup=Setup(device, threads, overrides, tf32=tf32).with_cards(gpus), **arguments)
 
     return with_setup
 

@@ -30,13 +30,16 @@ def command(
     max_batches: int | None, seed: int | None, resume: bool, setup: Setup,
 ) -> None:  # fmt: skip
     """Train a network."""
-    files = setup.open(cfg, weights)
-    from darkrnn.tasks.companions import description_for
-    from darkrnn.tasks.start import Request
-    from darkrnn.training.folder import Folder
+    from darkrnn.cli.ranks import together
 
-    folder = Folder(Path(out) if out else Path("backup", files.cfg.stem), files.cfg.stem)
-    train(Request(files, description_for(files, data), folder, setup.device, max_batches, seed, resume))
+    with together(setup) as (team, setup):
+        files = setup.open(cfg, weights)
+        from darkrnn.tasks.companions import description_for
+        from darkrnn.tasks.start import Request
+        from darkrnn.training.folder import Folder
+
+        folder = Folder(Path(out) if out else Path("backup", files.cfg.stem), files.cfg.stem)
+        train(Request(files, description_for(files, data), folder, team, setup.device, max_batches, seed, resume))
 
 
 def train(request: "Request", after_update: "Callable[[Trainer, Row], None] | None" = None) -> None:
@@ -48,14 +51,20 @@ def train(request: "Request", after_update: "Callable[[Trainer, Row], None] | No
             return
         progress, recent = trainer.progress, list[float]()
         with noting_signals() as signals:
-            with progress_bar(total=progress.max_batches, initial=progress.done, unit="update", smoothing=0.02) as bar:
+            with progress_bar(
+                total=progress.max_batches,
+                initial=progress.done,
+                unit="update",
+                smoothing=0.02,
+                disable=not request.team.leads,
+            ) as bar:
 
                 def report(row: "Row") -> bool:
                     recent[:] = [*recent[-19:], row["loss"]] if row["loss"] is not None else recent
                     loss = shown(sum(recent) / len(recent) if recent else None)
                     bar.set_postfix_str(f"loss {loss}, rate {row['rate']:.3g}", refresh=False)
                     bar.update()
-                    if after_update:
+                    if after_update and request.team.leads:
                         after_update(trainer, row)
                     return not signals
 

@@ -31,14 +31,18 @@ def open_source(name: str | Path, problems: Problems) -> Source:
     return open_files(Path(name), problems)
 
 
-def load_clips(description: Description, entries: Sequence[Entry], classes: int, problems: Problems) -> list[Clip]:
-    """Fills in the description's names where only the labels know them."""
+def load_clips(
+    description: Description, entries: Sequence[Entry], classes: int, problems: Problems, in_order: bool = False
+) -> list[Clip]:
+    """Fills in the description's names where only the labels know them. Stills need not be `in_order`."""
     clips = []
     for entry in entries:
         source = open_source(entry.source, problems)
         numbers = source.within(entry.frames)
         if entry.frames and numbers != entry.frames:
             problems.warn(entry.place, f"{source.name} ends at frame {source.count}, before frame {entry.frames[-1]}")
+        if isinstance(source, ImageFiles):
+            source.check(numbers, problems, in_order)
         labels = _read_labels(description, entry, LabelReader(source, numbers, classes, problems))
         if entry.labelled:
             labels = {number: rows for number, rows in labels.items() if any(number in part for part in entry.labelled)}

@@ -41,6 +41,11 @@ class LabelReader:
                 place, f"the box, centred at {x:.3g}, {y:.3g} of the frame, lies outside it, so it is left out"
             )
         else:
+            if self.problems.thorough and isinstance(self.source, ImageFiles) and not (0 <= x <= 1 and 0 <= y <= 1):
+                self.problems.warn(
+                    place,
+                    f"the box's centre, {x:.3g}, {y:.3g}, is outside the frame; training cuts the box at the edge",
+                )
             return [row]
         return []
 

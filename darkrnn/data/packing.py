@@ -70,7 +70,7 @@ class Epochs:
         return self._layout(epoch).part(slice(window * steps, (window + 1) * steps), streams)
 
 
-def passes(settings: Settings) -> Iterator[tuple[int, slice]]:
-    """Each pass of an update: its lane, and its streams among those of the whole update."""
+def passes(settings: Settings, own: range) -> Iterator[tuple[int, slice]]:
+    """Each pass of an update: its lane, and its `own` streams among those of the whole update."""
     for lane in range(settings.subdivisions):
-        yield lane, slice(lane * settings.streams, (lane + 1) * settings.streams)
+        yield lane, slice(lane * settings.streams + own.start, lane * settings.streams + own.stop)

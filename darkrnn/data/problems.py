@@ -1,6 +1,7 @@
 """What is wrong with a data set, gathered so that all of it can be told at once."""
 
 import logging
+from collections.abc import Callable
 from typing import NamedTuple
 
 from darkrnn.errors import DarkrnnError
@@ -20,8 +21,10 @@ class Problem(NamedTuple):
 
 
 class Problems:
-    def __init__(self) -> None:
+    def __init__(self, tell: Callable[[str], None] | None = None) -> None:
+        """With `tell`, it gets every problem, and the check is a thorough one."""
         self.found: dict[Problem, None] = {}  # in order, once each
+        self._tell, self.told, self.thorough = tell, 0, tell is not None
 
     def error(self, place: object, message: str) -> None:
         self.found[Problem(str(place), message, True)] = None
@@ -31,6 +34,16 @@ class Problems:
 
     def settle(self) -> None:
         """Logs the first warnings, and raises if there is an error."""
+        if self._tell:
+            for problem in self.found:
+                self._tell(f"{'error' if problem.fatal else 'warning'}: {problem}")
+            errors, self.told, self.found = (
+                sum(problem.fatal for problem in self.found),
+                self.told + len(self.found),
+                {},
+            )
+            if errors:
+                raise DarkrnnError(f"the data has {errors} error{'s' * (errors > 1)}, so train would refuse it")
         for fatal in (False, True):
             lines = [str(problem) for problem in self.found if problem.fatal == fatal]
             if len(lines) > _MOST_TOLD:

@@ -54,7 +54,6 @@ class _Shot(NamedTuple):
 class DetectionSampler:
     def __init__(self, clips: Sequence[Clip], settings: Settings, framing: Framing, seed: int) -> None:
         self.settings, self.framing, self.seed = settings, framing, seed
-        self.streams = range(settings.streams)  # of each pass, that this process loads
         size = (round(settings.width * framing.rescaling), round(settings.height * framing.rescaling))
         self._clips = [(clip, *frame_reader(clip.source, clip.numbers, size)) for clip in clips if clip.labels]
         self._labelled = np.array(
@@ -67,7 +66,8 @@ class DetectionSampler:
         )
         self._shots = lru_cache(maxsize=2 * settings.batch + 2)(self._plan_run)
 
-    def chunks(self, update: int) -> list[Chunk]:
+    def chunks(self, update: int, own: range | None = None) -> list[Chunk]:
+        own = own or range(self.settings.streams)
         s, (run, within) = self.settings, divmod(update, self.updates_per_run)
         size, lanes = self._size_at(run * self.updates_per_run), self._lanes_at(run * self.updates_per_run)
         lane_of = [number * lanes // s.subdivisions for number in range(s.subdivisions)]
@@ -76,14 +76,12 @@ class DetectionSampler:
             if self.framing.clips:
                 passes = lane_of.count(lane)
                 window = within * passes + number - lane_of.index(lane)
-                columns = [self._shots(run, lane, b, passes * self.updates_per_run)[window] for b in self.streams]
+                columns = [self._shots(run, lane, b, passes * self.updates_per_run)[window] for b in own]
                 grid = [[(shot, first + t) for shot, first in columns] for t in range(s.time_steps)]
             else:
                 first_row = (update * s.subdivisions + number) * s.time_steps * s.streams
-                grid = [
-                    [(self._still(first_row + t * s.streams + b), 0) for b in self.streams] for t in range(s.time_steps)
-                ]
-            chunks.append(self._chunk(grid, size)._replace(lane=lane, first_stream=self.streams.start))
+                grid = [[(self._still(first_row + t * s.streams + b), 0) for b in own] for t in range(s.time_steps)]
+            chunks.append(self._chunk(grid, size)._replace(lane=lane, first_stream=own.start))
         return chunks
 
     def _lanes_at(self, update: int) -> int:

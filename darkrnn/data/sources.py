@@ -121,6 +121,20 @@ class ImageFiles(Source):
     def file_of(self, number: int) -> Path:
         return self.paths[number - 1]
 
+    def check(self, numbers: range, problems: Problems, in_order: bool) -> None:
+        """Only a thorough check opens every image."""
+        for number in numbers if problems.thorough else ():
+            try:
+                self.read(number)
+            except DarkrnnError:
+                problems.error(self.file_of(number), "this is not an image that can be read; mend or remove it")
+        backward = [number for number, step in zip(numbers[1:], self.steps(numbers)) if step is not None and step <= 0]
+        if backward and self.places and in_order:
+            name, cut = self.file_of(backward[0]).name, f"a clip is cut at each of {len(backward)} such lines"
+            problems.warn(
+                self.places[backward[0] - 1], f"{name} is out of order, so {cut}; sort the list if these are frames"
+            )
+
     def steps(self, numbers: range) -> list[int | None]:
         """The rise of the number from each name to the next; None where the folder or the rest changes."""
         names = [(path.parent, *last_number(path.stem)) for path in self.paths[numbers.start - 1 : numbers.stop - 1]]

@@ -51,6 +51,8 @@ class Recurrence(NamedTuple):
     def forward(self, x: Array, run: Run) -> tuple[Array, Saved]:
         projected, projection = self.cell.project(x, run)
         streams, resets = run.streams, self._resets(run)
+        if any(array.shape[:3] != (streams, *projected.shape[1:3]) for array in run.state.get(self.key, ())):
+            del run.state[self.key]  # the size has changed, so the streams have restarted
         fresh = self._zeros(projected, run) if resets is not None or self.key not in run.state else ()
         state, ys, tape = run.state.get(self.key, fresh), [], []
         for t in self._order(run):
@@ -103,7 +105,7 @@ class Recurrence(NamedTuple):
 
 def chosen(streams: np.ndarray, these: Carried, others: Carried, run: Run) -> Carried:
     """`these` for the marked streams, `others` for the rest."""
-    if streams.all():  # `others` may then have another size
+    if streams.all():
         return these
     marked = run.xp.asarray(streams.reshape(-1, 1, 1, 1))
     return tuple(run.xp.where(marked, this, other) for this, other in zip(these, others))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from darkrnn.data.description import Description
@@ -15,6 +15,7 @@ from darkrnn.training.folder import Folder
 from darkrnn.training.loop import Trainer
 from darkrnn.training.plan import describe_loading, describe_plan
 from darkrnn.training.rates import with_length
+from darkrnn.training.team import Team
 from darkrnn.weights import read_spans, starting_spans
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ class Request:
     files: Files
     description: Description
     folder: Folder
+    team: Team
     device: str = "auto"
     max_batches: int | None = None
     seed: int | None = None
@@ -40,9 +42,15 @@ def prepared_run(request: Request) -> Iterator[Trainer | None]:
         raise DarkrnnError(
             f"{files.cfg}: this network has no loss to train by; end it with [yolo], [softmax] or [cost]"
         )
-    with folder.claimed():
-        folder.check_unused(request.resume)
-        resuming = request.resume and folder.checkpoint.exists()
+    if (streams := files.architecture.settings.streams) < (team := request.team).size:
+        remedy = "lower subdivisions, raise batch, or use fewer ranks"
+        raise files.architecture.error(
+            f"a pass has {streams} streams, too few for {team.size} ranks; {remedy}", "batch"
+        )
+    with folder.claimed() if team.leads else nullcontext():
+        if team.leads:
+            folder.check_unused(request.resume)
+        resuming = team.from_leader(request.resume and folder.checkpoint.exists())
         progress = _progress(request, resuming)
         if progress.done >= progress.max_batches and progress.finished:
             log.info(
@@ -54,7 +62,7 @@ def prepared_run(request: Request) -> Iterator[Trainer | None]:
         progress.finished = False
         files.architecture.settings = with_length(files.architecture.settings, progress.max_batches)
         spans = starting_spans(files.weights, files.architecture.layers) if files.weights and not resuming else []
-        network = empty_network(files, request.device)
+        network = empty_network(files, request.device, team.local_rank)
         job = task_for(files.architecture, request.description).training_job(
             files, request.description, progress.seed, problems
         )
@@ -62,8 +70,8 @@ def prepared_run(request: Request) -> Iterator[Trainer | None]:
             log.warning(f"this run began with other data ({progress.data}); give the same --data to go on exactly")
         progress.data = job.description[0]
         network.initialize(progress.seed, read_spans(files.weights, spans) if files.weights else ())
-        trainer = Trainer(network, job, folder, progress)
-        for line in (*job.description, *describe_plan(network)):
+        trainer = Trainer(network, job, folder, progress, team)
+        for line in (*job.description, *describe_plan(network, team.size)):
             log.info(line)
         if resuming:
             trainer.resume()

@@ -35,20 +35,31 @@ class Progress:
     finished: bool = False  # the final weights are written
 
 
-def save_checkpoint(path: Path, progress: Progress, updater: Updater, lanes: dict[int, Carry]) -> None:
+def save_checkpoint(path: Path, progress: Progress, updater: Updater, states: dict[str, np.ndarray]) -> None:
     """Arrays are named as in `Model.parameters`, so that they outlive any change to how layers hold them."""
     network, arrays = updater.network, dict[str, Any]()
-    progress.done, progress.skipped, progress.rate_factor = updater.done, updater.skipped, updater.rate_factor
     for name, tensor in network.architecture.tensors.items():
         kinds = {"value": tensor.parameter.value, "average": updater.average.get(tensor.parameter)}
         kinds |= {f"moment{i}": moment for i, moment in enumerate(updater.optimizer.moments.get(tensor.parameter, []))}
         arrays |= {f"{kind}/{name}": array[tensor.rows] for kind, array in kinds.items() if array is not None}
-    for lane, state in lanes.items():
-        arrays |= {f"state/{lane}/{key}/{i}": array for key in state for i, array in enumerate(state[key])}
-    arrays = {name: network.backend.to_host(array) for name, array in arrays.items()}
+    arrays = {name: network.backend.to_host(array) for name, array in arrays.items()} | states
+    began, tensors = updater.optimizer.first_updates, network.architecture.tensors
+    arrays["first_updates"] = np.array([began.get(tensor.parameter, 1) for tensor in tensors.values()], np.int64)
     about = {"version": VERSION, "optimizer": network.settings.optimizer_name, **asdict(progress)}
     with replacing(path) as temporary:
         np.savez(temporary, about=np.frombuffer(json.dumps(about).encode(), np.uint8), **arrays)
+
+
+def states_of(updater: Updater, lanes: dict[int, Carry]) -> dict[str, np.ndarray]:
+    """The streams of all ranks in their order, so that any number of ranks can go on. Every rank must call this."""
+    own = {
+        f"state/{lane}/{key}/{slot}": updater.network.backend.to_host(array)
+        for lane, state in lanes.items()
+        for key, arrays in state.items()
+        for slot, array in enumerate(arrays)
+    }
+    shares = updater.team.from_all(own)
+    return {name: np.concatenate([share[name] for share in shares]) for name in own}
 
 
 def read_progress(path: Path) -> Progress:
@@ -74,11 +85,17 @@ def load_checkpoint(path: Path, updater: Updater) -> dict[int, Carry]:
         for kind in ("moment0", "moment1"):
             for parameter, moment in _gathered(path, arrays, kind, network).items():
                 updater.optimizer.moments.setdefault(parameter, []).append(moment)
-        lanes: dict[int, Carry] = {}
-        for name in (name for name in arrays if name.startswith("state/")):
+        began = zip(network.architecture.tensors.values(), arrays["first_updates"].tolist(), strict=True)
+        updater.optimizer.first_updates = {
+            tensor.parameter: min(max(update, 1), progress.done + 1) for tensor, update in began
+        }
+        lanes, streams = dict[int, Carry](), updater.team.share(network.settings.streams)
+        for name in (
+            name for name in arrays if name.startswith("state/") and len(arrays[name]) == network.settings.streams
+        ):
             _, lane, key, _ = name.split("/")
             state = lanes.setdefault(int(lane), {})
-            state[key] = (*state.get(key, ()), network.backend.from_host(arrays[name]))
+            state[key] = (*state.get(key, ()), network.backend.from_host(arrays[name][streams]))
     updater.done, updater.skipped, updater.rate_factor = progress.done, progress.skipped, progress.rate_factor
     network.header = Header(network.header.version, progress.done * network.settings.frames_per_update)
     return lanes

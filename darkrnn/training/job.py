@@ -14,8 +14,11 @@ class Job:
     larger_is_better = True
     description: Sequence[str] = ()  # of the data, for the user
 
-    def chunks(self, update: int) -> list[Chunk]:
-        """The passes of an update, counted from 0. They follow from that number and the seed alone, on any thread."""
+    def chunks(self, update: int, own: range) -> list[Chunk]:
+        """The passes of an update, counted from 0, each with only this rank's `own` streams.
+
+        They follow from that number and the seed alone, on any thread.
+        """
         raise NotImplementedError
 
     def validate(self, network: Network) -> Scores:

@@ -7,14 +7,19 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
+import numpy as np
+
+from darkrnn.backends.reference import Backend
 from darkrnn.backends.threads import thread_count
+from darkrnn.chunk import Chunk, Images
 from darkrnn.data.prefetch import mapped_ahead
 from darkrnn.network import Carry, Network
 from darkrnn.text import shown
-from darkrnn.training.checkpoint import Progress, load_checkpoint, save_checkpoint
+from darkrnn.training.checkpoint import Progress, load_checkpoint, save_checkpoint, states_of
 from darkrnn.training.folder import Folder
-from darkrnn.training.job import Job, Scores
+from darkrnn.training.job import Job
 from darkrnn.training.results import Results
+from darkrnn.training.team import Team
 from darkrnn.training.updater import Diverged, Updater
 from darkrnn.weights import WeightsFile, read_spans, whole_spans
 
@@ -24,10 +29,22 @@ Row = dict[str, Any]  # of results.csv
 _CHART_SECONDS = 60
 
 
+def staged_chunks(chunks: list[Chunk], backend: Backend) -> list[Chunk]:
+    """With their images on their way to the device."""
+    return [
+        chunk._replace(inputs=chunk.inputs._replace(pixels=backend.staged(chunk.inputs.pixels)))
+        if isinstance(chunk.inputs, Images)
+        else chunk
+        for chunk in chunks
+    ]
+
+
 class Trainer:
-    def __init__(self, network: Network, job: Job, folder: Folder, progress: Progress) -> None:
-        self.network, self.job, self.folder, self.progress = network, job, folder, progress
-        self.updater = Updater(network, progress.seed)
+    """Every rank runs this in step; the leader alone validates and writes."""
+
+    def __init__(self, network: Network, job: Job, folder: Folder, progress: Progress, team: Team) -> None:
+        self.network, self.job, self.folder, self.progress, self.team = network, job, folder, progress, team
+        self.updater = Updater(network, progress.seed, team)
         self.lanes: dict[int, Carry] = {}
 
     def resume(self) -> None:
@@ -36,30 +53,43 @@ class Trainer:
     def run(self, report: Callable[[Row], bool]) -> bool:
         """`report` hears of every update, and returns false to stop after it. Returns whether the run is finished."""
         s, progress = self.network.settings, self.progress
-        self.job.save_companions(self.folder)
-        self.results = Results(self.folder.path / "results.csv", self.job.metrics, progress.done)
+        self.team.from_all(None)  # all have read the checkpoint before anything is written
+        if self.team.leads:
+            self.job.save_companions(self.folder)
+            self.results = Results(self.folder.path / "results.csv", self.job.metrics, progress.done)
         self._started, self._charted = time.monotonic() - progress.seconds, time.monotonic()
         if progress.last_row:
             self._close_row()
-        updates = range(progress.done, s.max_batches)
-        with closing(mapped_ahead(self.job.chunks, updates, workers=thread_count() // 4 + 1)) as batches:
+        with closing(
+            mapped_ahead(self._chunks, range(progress.done, s.max_batches), thread_count() // 4 + 1)
+        ) as batches:
             for chunks in batches:
-                try:
-                    loss, rate = self.updater.update(chunks, self.lanes)
-                except Diverged as error:
-                    self.network.save(self.folder.weights("last"))
-                    raise Diverged(f"{error}. {self.folder.weights('last')} has the weights before it") from None
-                done, progress.seconds = self.updater.done, time.monotonic() - self._started
-                progress.last_row = {"iteration": done, "loss": loss, "rate": rate, "seconds": progress.seconds}
-                progress.validated = not self._validates_at(done)
-                if not progress.validated or done % s.checkpoint_every == 0:
+                self._update(chunks)
+                if not progress.validated or progress.done % s.checkpoint_every == 0:
                     self._save()
                 self._close_row()
-                if not report(progress.last_row) and done < s.max_batches:
+                if not all(self.team.from_all(report(progress.last_row))) and progress.done < s.max_batches:
                     self._save()
                     return False
         self._finish()
         return True
+
+    def _chunks(self, update: int) -> list[Chunk]:
+        return staged_chunks(
+            self.job.chunks(update, self.team.share(self.network.settings.streams)), self.network.backend
+        )
+
+    def _update(self, chunks: list[Chunk]) -> None:
+        progress = self.progress
+        try:
+            loss, rate = self.updater.update(chunks, self.lanes)
+        except Diverged as error:
+            if self.team.leads:
+                self.network.save(self.folder.weights("last"))
+            raise Diverged(f"{error}. {self.folder.weights('last')} has the weights before it") from None
+        progress.done, progress.seconds = self.updater.done, time.monotonic() - self._started
+        progress.last_row = {"iteration": progress.done, "loss": loss, "rate": rate, "seconds": progress.seconds}
+        progress.validated = not self._validates_at(progress.done)
 
     def _validates_at(self, done: int) -> bool:
         s = self.network.settings
@@ -68,40 +98,49 @@ class Trainer:
 
     def _close_row(self) -> None:
         if not self.progress.validated:
-            with self._averaged():
-                scores = self.job.validate(self.network)
-            self.progress.last_row |= scores
-            log.info(
-                f"Update {self.updater.done}: "
-                + ", ".join(f"{name} {shown(scores[name])}" for name in self.job.metrics)
-            )
-            self._judge(scores)
+            self.updater.rate_factor, best = self.team.from_leader(self._validate() if self.team.leads else (0.0, []))
+            for tensor, values in zip(self.network.architecture.tensors.values(), best):
+                self.network.write(tensor, values)
+            if best:
+                self.updater.optimizer.moments.clear()
             self.progress.validated = True
             self._save()
-        self.results.add(self.progress.last_row)
-        if time.monotonic() - self._charted > _CHART_SECONDS:
-            self.results.draw(self.folder.path / "chart.png")
-            self._charted = time.monotonic()
+        if self.team.leads:
+            self.results.add(self.progress.last_row)
+            if time.monotonic() - self._charted > _CHART_SECONDS:
+                self.results.draw(self.folder.path / "chart.png")
+                self._charted = time.monotonic()
 
-    def _judge(self, scores: Scores) -> None:
-        s, value, best = self.network.settings, scores[self.job.metrics[0]], self.progress.best
+    def _validate(self) -> tuple[float, list[np.ndarray]]:
+        """The factor on the rate from now on, and the weights to go back to, if any."""
+        with self._averaged():
+            scores = self.job.validate(self.network)
+        self.progress.last_row |= scores
+        log.info(
+            f"Update {self.updater.done}: " + ", ".join(f"{name} {shown(scores[name])}" for name in self.job.metrics)
+        )
+        s, value, best, factor = (
+            self.network.settings,
+            scores[self.job.metrics[0]],
+            self.progress.best,
+            self.updater.rate_factor,
+        )
         score = -math.inf if value is None else value if self.job.larger_is_better else -value
         if best is None or score >= best:
             self.network.save(self.folder.weights("best"), self.updater.average)
             self.progress.best = score
         if s.policy != "plateau" or best is None:
-            return
+            return factor, []
         # A loss is a logarithm, so its differences are already ratios of perplexity.
         gain = math.expm1(min(score - best, 9)) if "perplexity" in scores else (score - best) / max(abs(best), 1e-12)
         if gain < s.plateau_gain:
-            self.updater.rate_factor *= 0.5 if s.scale is None else s.scale
-            log.info(f"Validation has stalled: the rate is now {s.learning_rate * self.updater.rate_factor:g}.")
-        if score < best:
-            file = WeightsFile.open(self.folder.weights("best"))
-            for tensor, values in read_spans(file, whole_spans(file, self.network.layers)):
-                self.network.write(tensor, values)
-            self.updater.optimizer.moments.clear()
-            log.info("Going back to the best weights.")
+            factor *= 0.5 if s.scale is None else s.scale
+            log.info(f"Validation has stalled: the rate is now {s.learning_rate * factor:g}.")
+        if score >= best:
+            return factor, []
+        log.info("Going back to the best weights.")
+        file = WeightsFile.open(self.folder.weights("best"))
+        return factor, [values for _, values in read_spans(file, whole_spans(file, self.network.layers))]
 
     @contextmanager
     def _averaged(self) -> Iterator[None]:
@@ -115,18 +154,22 @@ class Trainer:
                 parameter.assign(value)
 
     def _save(self) -> None:
-        save_checkpoint(self.folder.checkpoint, self.progress, self.updater, self.lanes)
-        self.network.save(self.folder.weights("last"))
+        self.progress.skipped, self.progress.rate_factor = self.updater.skipped, self.updater.rate_factor
+        states = states_of(self.updater, self.lanes)
+        if self.team.leads:
+            save_checkpoint(self.folder.checkpoint, self.progress, self.updater, states)
+            self.network.save(self.folder.weights("last"))
 
     def _finish(self) -> None:
         self._save()
-        self.results.draw(self.folder.path / "chart.png")
         if self.updater.skipped:
             log.warning(f"{self.updater.skipped} updates were skipped because their values were not finite")
-        with self._averaged():
-            if self.progress.best is None:
-                self.network.save(self.folder.weights("best"))
-            self.network.save(self.folder.weights("final"))
-            self.job.finish(self.network, self.folder)
+        if self.team.leads:
+            self.results.draw(self.folder.path / "chart.png")
+            with self._averaged():
+                if self.progress.best is None:
+                    self.network.save(self.folder.weights("best"))
+                self.network.save(self.folder.weights("final"))
+                self.job.finish(self.network, self.folder)
         self.progress.finished = True
         self._save()

@@ -10,8 +10,9 @@ from darkrnn.weights import Span, count_floats
 _BASE_BYTES = 250 << 20  # Python, NumPy, Numba and OpenCV
 
 
-def describe_plan(network: Network) -> Iterator[str]:
+def describe_plan(network: Network, ranks: int) -> Iterator[str]:
     s, layers = network.settings, network.layers
+    place = network.backend.name + f", in {ranks} ranks" * (ranks > 1)
     modes = modes_at(layers, s.max_batches, s.burn_in)
     learning = [layer for layer in layers if modes[layer.index].learning]
     frozen = [layer.index for layer in layers if layer.tensors and not modes[layer.index].training]
@@ -19,15 +20,15 @@ def describe_plan(network: Network) -> Iterator[str]:
         f"Network: {len(layers)} layers, {count_floats(learning):,} values to learn"
         + (f"; layers {as_ranges(frozen)} are frozen." if frozen else ".")
     )
-    yield f"Plan: {s.max_batches:,} updates by {s.optimizer_name} at rate {s.learning_rate:g} ({s.policy})."
+    yield f"Plan: {s.max_batches:,} updates by {s.optimizer_name} at rate {s.learning_rate:g} ({s.policy}), on {place}."
     kept = network.architecture.input_shape.size
     for layer in (layer for layer in layers if modes[layer.index].learning or modes[layer.index].propagating):
         sums = sum(
             tensor.size for tensor in layer.tensors if tensor.name.endswith("biases")
         )  # channels of its products
         kept += layer.shape.size + layer.shape.height * layer.shape.width * sums * (2 if layer.remembers else 1)
-    floats = 1.4 * kept * s.streams * s.time_steps + 3 * count_floats(layers) + 7 * count_floats(learning)
-    yield f"Estimated memory: {(4 * floats + _BASE_BYTES) / 2**30:.1f} GiB."
+    floats = 1.4 * kept * s.streams * s.time_steps / ranks + 3 * count_floats(layers) + 7 * count_floats(learning)
+    yield f"Estimated memory: {(4 * floats + _BASE_BYTES) / 2**30:.1f} GiB{' in each rank' * (ranks > 1)}."
 
 
 def describe_loading(layers: Sequence[Layer], spans: Sequence[Span]) -> str:

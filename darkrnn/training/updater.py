@@ -15,6 +15,7 @@ from darkrnn.network import Carry, Mode, Network, Watcher
 from darkrnn.training.freezing import modes_at
 from darkrnn.training.optimizers import Optimizer
 from darkrnn.training.rates import rate_at
+from darkrnn.training.team import Team
 from darkrnn.weights import VERSIONS, Header
 
 
@@ -28,7 +29,8 @@ class Outcome(NamedTuple):
 
 
 class Updater:
-    def __init__(self, network: Network, seed: int) -> None:
+    def __init__(self, network: Network, seed: int, team: Team | None = None) -> None:
+        self.team = team or Team()
         self.network, self.seed, self.optimizer = network, seed, Optimizer(network)
         self.done = 0  # updates
         self.skipped = 0  # of them, for values that were not finite
@@ -50,10 +52,23 @@ class Updater:
         statistics = [parameter.value for parameter in self._statistics]  # these are replaced, never changed in place
         lanes_before = {lane: dict(state) for lane, state in lanes.items()}
 
-        total = self._add_gradients(chunks, lanes, modes)
-        squares = sum((network.backend.squared_norm(p.gradient) for p in touched), network.backend.zeros(()))
-        loss, squared_norm = map(float, network.backend.to_host(network.backend.xp.stack([total, squares])))
-        labelled = sum(map(self._count_labels, chunks))
+        backend, total = network.backend, self._add_gradients(chunks, lanes, modes)
+        totals = backend.xp.stack([total, backend.from_host(sum(map(self._count_labels, chunks)))])
+        if self.team.size > 1:
+            moved = [
+                t.parameter
+                for layer in network.layers
+                for t in layer.tensors
+                if modes[layer.index].training and t.part == 0 and "rolling" in t.name
+            ]
+            means = [parameter.value / self.team.size for parameter in moved]
+            self.team.sum([totals, *means, *(parameter.gradient for parameter in touched)], backend)
+            for parameter, mean in zip(moved, means):
+                parameter.assign(mean)
+        squares = sum((backend.squared_norm(parameter.gradient) for parameter in touched), backend.zeros((1,)))
+        # The one wait for the device: whether to step at all depends on these.
+        loss, count, squared_norm = backend.to_host(backend.xp.concatenate([totals, squares])).tolist()
+        labelled = round(count)
 
         if not math.isfinite(loss + squared_norm):
             culprit = "" if s.try_fix_nan else self._first_at_fault(chunks, lanes_before, modes, learners)

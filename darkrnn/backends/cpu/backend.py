@@ -21,18 +21,20 @@ from darkrnn.backends.cpu import (
 )
 from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.cpu.functions import CODES
-from darkrnn.backends.cpu.geometry import Geometry, encode, frame_addresses, geometry_of, reversed_geometry
+from darkrnn.backends.cpu.geometry import encode, frame_addresses, reversed_geometry
 from darkrnn.backends.cpu.images import read_images
 from darkrnn.backends.cpu.partition import rows_per_task
 from darkrnn.backends.cpu.product import ceil_div
 from darkrnn.backends.cpu.simd import LANES
-from darkrnn.backends.operands import AdamStep, Affine, Array, Filters, Repeatable, Window
+from darkrnn.backends.operands import AdamStep, Affine, Array, Filters, Geometry, Repeatable, Window, geometry_of
 from darkrnn.backends.reference import Backend
 
 _ZERO = np.zeros((), np.float32)
 
 
 class CpuBackend(Backend):
+    name = "the CPU"
+
     def __init__(self) -> None:
         super().__init__(np.float32)
         self._buffers = Buffers()
@@ -272,7 +274,7 @@ class CpuBackend(Backend):
 
 @lru_cache(maxsize=4096)
 def _method(g: Geometry) -> Any:
-    return depthwise if depthwise.suits(g) else winograd if winograd.suits(g) else direct
+    return depthwise if g.is_depthwise else winograd if winograd.suits(g) else direct
 
 
 def _gradient_method(g: Geometry) -> Any:

@@ -76,7 +76,7 @@ def _compiled(function: Callable[..., Any]) -> Any:
 def _build_folder() -> Path:
     """Numba notices changes only in a kernel's own file, so the folder's name covers all of them."""
     digest = hashlib.sha256(f"{numba.__version__} {numba.config.CPU_NAME} {FEATURES}".encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
+    for source in [*sorted(Path(__file__).parent.glob("*.py")), Path(__file__).parents[1] / "operands.py"]:
         digest.update(source.read_bytes())
     return cache_folder("kernels") / digest.hexdigest()[:16]
 

@@ -7,7 +7,7 @@ import numpy as np
 from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.cpu.compiler import inline
 from darkrnn.backends.cpu.functions import LINEAR, RELIE, activated, slope_below_zero
-from darkrnn.backends.cpu.geometry import Geometry, decode, encode
+from darkrnn.backends.cpu.geometry import decode, encode
 from darkrnn.backends.cpu.pool import Kernel
 from darkrnn.backends.cpu.product import ceil_div, round_up
 from darkrnn.backends.cpu.simd import (
@@ -25,14 +25,11 @@ from darkrnn.backends.cpu.simd import (
     where,
 )
 from darkrnn.backends.cpu.windows import padded_lines
+from darkrnn.backends.operands import Geometry
 from darkrnn.backends.threads import thread_count
 
 _ABREAST = 5  # pixels that share each load of a weight
 _CACHED_FLOATS = 32 * 1024
-
-
-def suits(g: Geometry) -> bool:
-    return g.groups == g.channels == g.filters > 1
 
 
 def pack(weights: np.ndarray, buffers: Buffers) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.cpu.compiler import inline
 from darkrnn.backends.cpu.functions import RELIE, activated
-from darkrnn.backends.cpu.geometry import Geometry, decode, encode
+from darkrnn.backends.cpu.geometry import decode, encode
 from darkrnn.backends.cpu.partition import even_block, panels_per_task
 from darkrnn.backends.cpu.pool import Kernel
 from darkrnn.backends.cpu.product import (
@@ -30,6 +30,7 @@ from darkrnn.backends.cpu.simd import (
     store_first,
 )
 from darkrnn.backends.cpu.windows import gather, padded_lines, row_step_for
+from darkrnn.backends.operands import Geometry
 from darkrnn.backends.threads import thread_count
 
 _CACHED_FLOATS = 48 * 1024  # of windows, for one task at one time

@@ -7,7 +7,7 @@ import numpy as np
 from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.cpu.compiler import inline
 from darkrnn.backends.cpu.direct import is_pointwise, pack
-from darkrnn.backends.cpu.geometry import Geometry, decode, encode
+from darkrnn.backends.cpu.geometry import decode, encode
 from darkrnn.backends.cpu.partition import even_block, gradient_parts
 from darkrnn.backends.cpu.pool import Kernel
 from darkrnn.backends.cpu.product import (
@@ -34,6 +34,7 @@ from darkrnn.backends.cpu.simd import (
     store_first,
 )
 from darkrnn.backends.cpu.windows import copy_run, gather, row_step_for
+from darkrnn.backends.operands import Geometry
 
 _CACHED_FLOATS = 96 * 1024  # of windows, for one task
 _GRADIENT_PIXELS = 128

@@ -4,38 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
 from darkrnn.backends.cpu.buffers import address_of
 from darkrnn.backends.cpu.compiler import inline
 from darkrnn.backends.cpu.simd import Ints
-from darkrnn.backends.operands import Window
-
-
-class Geometry(NamedTuple):
-    frames: int
-    height: int
-    width: int
-    channels: int
-    out_height: int
-    out_width: int
-    filters: int
-    size: int
-    stride_y: int
-    stride_x: int
-    lead: int
-    dilation: int
-    groups: int
-
-
-@lru_cache(maxsize=4096)
-def geometry_of(shape: tuple[int, ...], filters: int, window: Window) -> Geometry:
-    frames, height, width, channels = shape
-    out_height, out_width = window.output_size(height, width)
-    sliding = window.size, window.stride_y, window.stride_x, window.lead, window.dilation, window.groups
-    return Geometry(frames, height, width, channels, out_height, out_width, filters, *sliding)
+from darkrnn.backends.operands import Geometry
 
 
 @lru_cache(maxsize=4096)

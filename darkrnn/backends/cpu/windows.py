@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from darkrnn.backends.cpu.compiler import inline, routine
-from darkrnn.backends.cpu.geometry import Geometry
 from darkrnn.backends.cpu.product import (
     LINE,
     ceil_div,
@@ -17,6 +16,7 @@ from darkrnn.backends.cpu.simd import (
     splat,
     store,
 )
+from darkrnn.backends.operands import Geometry
 
 
 @inline

@@ -15,7 +15,7 @@ import numpy as np
 from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.cpu.compiler import inline, routine
 from darkrnn.backends.cpu.functions import activated
-from darkrnn.backends.cpu.geometry import Geometry, decode, encode
+from darkrnn.backends.cpu.geometry import decode, encode
 from darkrnn.backends.cpu.partition import even_block, gradient_parts, panels_per_task
 from darkrnn.backends.cpu.pool import Kernel
 from darkrnn.backends.cpu.product import LINE, PANEL, ceil_div, panel_width, product, round_up
@@ -32,6 +32,7 @@ from darkrnn.backends.cpu.simd import (
     store,
     store_first,
 )
+from darkrnn.backends.operands import Geometry
 
 Vectors: TypeAlias = tuple[Vector, ...]
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from darkrnn.cli.common import Setup, network_options
+from darkrnn.cli.common import Setup, card_numbers, network_options
 from darkrnn.cli.train import train
 from darkrnn.errors import DarkrnnError
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from darkrnn.data.description import Description
     from darkrnn.training.folder import Folder
     from darkrnn.training.loop import Row, Trainer
+    from darkrnn.training.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +33,12 @@ def darknet_options(command: Callable[..., None]) -> Callable[..., None]:
     """The flags that Darknet takes with every command, besides darkrnn's own."""
 
     def translated(
-        setup: Setup, nogpu: bool, gpus: str | None, index: int | None, dont_show: bool, **arguments: Any
+        setup: Setup, nogpu: bool, cards: tuple[int, ...], index: int | None, dont_show: bool, **arguments: Any
     ) -> None:
         for flag, reason in _IDLE.items():
             if arguments.pop(flag[1:]) is not None:
                 log.warning(f"{flag} has no effect: {reason}")
-        if gpus or (index or 0) > 0:
-            log.warning("-gpus and -i have no effect: this version of darkrnn runs on the CPU")
+        setup = setup.with_cards(cards or ((index,) if index and index > 0 else ()))
         if "show" in command.__annotations__:
             arguments["show"] = not dont_show
         command(setup=setup._replace(device="cpu") if nogpu or (index or 0) < 0 else setup, **arguments)
@@ -48,8 +48,8 @@ def darknet_options(command: Callable[..., None]) -> Callable[..., None]:
     options = [click.option(flag, hidden=True) for flag in _IDLE]
     options += [
         click.option("-nogpu", is_flag=True, help="Run on the CPU."),
-        click.option("-gpus", hidden=True),
-        click.option("-i", "index", type=int, hidden=True),
+        click.option("-gpus", "cards", metavar="0,1", callback=card_numbers, help="As --gpus."),
+        click.option("-i", "index", type=int, help="The card to use."),
         click.option("-dont_show", is_flag=True, help="Open no window."),
     ]
     result: Callable[..., None] = network_options(translated)
@@ -71,6 +71,16 @@ def paths_from_input() -> Iterator[str]:
 def train_like_darknet(
     setup: Setup, cfg: str, weights: str | None, description: "Description", clear: bool, *,
     backup_file: bool = False, validates: bool = False,
+) -> None:  # fmt: skip
+    from darkrnn.cli.ranks import together
+
+    with together(setup) as (team, setup):
+        _train(team, setup, cfg, weights, description, clear, backup_file, validates)
+
+
+def _train(
+    team: "Team", setup: Setup, cfg: str, weights: str | None, description: "Description",
+    clear: bool, backup_file: bool, validates: bool,
 ) -> None:  # fmt: skip
     """Darknet goes on counting from the weights that it is given, and keeps numbered copies."""
     from darkrnn.data.description import darknet_value
@@ -117,10 +127,12 @@ def train_like_darknet(
         if trainer.updater.average and done == s.max_batches:
             network.save(folder.weights("ema"), trainer.updater.average)
 
-    if not resume and (copies := _set_aside(folder)) and files.weights and files.weights.path.resolve() in copies:
+    team.from_all(None)  # all have looked at the folder before its files move
+    copies = team.from_leader(_set_aside(folder) if team.leads and not resume else {})
+    if files.weights and files.weights.path.resolve() in copies:
         files = files._replace(weights=files.weights._replace(path=copies[files.weights.path.resolve()]))
     train(
-        Request(files, description, folder, setup.device, s.max_batches if resume else None, None, resume, first),
+        Request(files, description, folder, team, setup.device, s.max_batches if resume else None, None, resume, first),
         after_update,
     )
 

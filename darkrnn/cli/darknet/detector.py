@@ -74,7 +74,7 @@ def train(
         from darkrnn.tasks.detection.task import DetectionJob
 
         job = DetectionJob(setup.open(cfg, None), description, 0, Problems())
-        write_preview(Path("aug_preview.jpg"), job.chunks(0)[0], job.names)
+        write_preview(Path("aug_preview.jpg"), job.sampler.chunks(0)[0], job.names)
     train_like_darknet(setup, cfg, weights, description, clear, validates=validates)
 
 

@@ -36,7 +36,14 @@ def read_clips(
     check_detector(architecture)
     head = architecture.detection_heads[-1]
     train, valid = (
-        load_clips(description, part, head.options.classes, problems) for part in (description.train, description.valid)
+        load_clips(
+            description,
+            part,
+            head.options.classes,
+            problems,
+            architecture.remembers or bool(architecture.settings.track),
+        )
+        for part in (description.train, description.valid)
     )
     if description.names and len(description.names) != head.options.classes:
         counts = (
@@ -97,8 +104,8 @@ class DetectionJob(Job):
         validation = describe_clips(self.valid) if self.valid else "none"
         self.description = f"Training data: {describe_clips(train)}.", f"Validation data: {validation}.", plan
 
-    def chunks(self, update: int) -> list[Chunk]:
-        return self.sampler.chunks(update)
+    def chunks(self, update: int, own: range) -> list[Chunk]:
+        return self.sampler.chunks(update, own)
 
     def validate(self, network: Network) -> Scores:
         detector = Detector(network, self.names)
@@ -126,7 +133,7 @@ training_job = DetectionJob
 def validation_clips(files: Files, network: Network, description: Description) -> tuple[Detector, list[Clip]]:
     """Where the model knows all the data's names, classes are matched by name, and otherwise by number."""
     detector, problems = Detector(network, class_names(files)), Problems()
-    clips = load_clips(description, description.to_score(), detector.classes, problems)
+    clips = load_clips(description, description.to_score(), detector.classes, problems, files.architecture.remembers)
     problems.settle()
     names = description.names or []
     if find_companion(files, ".names") and names != detector.names[: len(names)] and set(names) <= set(detector.names):

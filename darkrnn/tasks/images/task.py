@@ -63,9 +63,9 @@ class ImageJob(Job):
             f"Each update: {s.streams * s.subdivisions} {kind}" + f" of {s.time_steps} frames" * self.clips + ".",
         )
 
-    def chunks(self, update: int) -> list[Chunk]:
+    def chunks(self, update: int, own: range) -> list[Chunk]:
         s, chunks = self.architecture.settings, []
-        for lane, streams in passes(s):
+        for lane, streams in passes(s, own):
             first = update * s.streams * s.subdivisions
             clips, targets = zip(*(self._mixed(first + b) for b in range(streams.start, streams.stop)))
             flags = Flags.whole([len(clip) for clip in clips])

@@ -135,9 +135,9 @@ class LanguageJob(Job):
             f"An epoch is {self.per_epoch:,} updates.",
         )
 
-    def chunks(self, update: int) -> list[Chunk]:
+    def chunks(self, update: int, own: range) -> list[Chunk]:
         chunks = []
-        for lane, streams in passes(self.settings):
+        for lane, streams in passes(self.settings, own):
             rows, flags = self.epochs.window(update, streams) if self.epochs else self._continuous(update, streams)
             inputs, targets = self.train.inputs[rows.ravel()], self.train.targets[rows.ravel()]
             chunks.append(Chunk(OneHot(inputs, self.size), [targets], flags, None, lane, streams.start))

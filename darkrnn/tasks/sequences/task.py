@@ -107,9 +107,9 @@ class SequenceJob(Job):
             f"Each update: {s.streams * s.subdivisions} {form}.",
         )
 
-    def chunks(self, update: int) -> list[Chunk]:
+    def chunks(self, update: int, own: range) -> list[Chunk]:
         s, table, chunks = self.architecture.settings, self.train.table, []
-        for lane, streams in passes(s):
+        for lane, streams in passes(s, own):
             if self.epochs:
                 layout = self.epochs.window(update, streams)
             else:

@@ -9,7 +9,7 @@ CONV = f"[convolutional] filters=4 size=3 pad=1 {TANH}"
 FLAT = f"[connected] output=4 {TANH}"
 PJ = "dialect=pjreddie"
 
-_CASES = {
+_CASES: dict[str, list[str | tuple[str, str]]] = {  # a pair has keys for [net] first
     "convolutional": [
         "[convolutional] filters=3 size=3 stride=2 pad=1 batch_normalize=1 activation=mish",
         "[convolutional] filters=4 size=3 pad=1 dilation=2 groups=2 activation=leaky",
@@ -101,4 +101,19 @@ CASES = {
     for kind, cases in _CASES.items()
     for number, case in enumerate(cases)
 }
-KINDS = set(_CASES)
+
+_IMAGE = "[net] width=24 height=16 channels=3 learning_rate=0.01"
+_BODY = f"[convolutional] filters=12 size=3 stride=2 pad=1 batch_normalize=1 {TANH} [conv_lstm] output=10 pad=1"
+_HEAD = "[convolutional] filters=14 activation=linear [{}] classes=2 num=2 anchors={}"
+_YOLO = f"{_IMAGE} {_BODY} {_HEAD.format('yolo', '6,4,12,9')}"
+TRAININGS = {
+    "yolo": f"{_YOLO} focal_loss=1 counters_per_class=3,1 label_smooth_eps=0.1",
+    "yolo-ciou": f"{_YOLO} iou_loss=ciou iou_thresh=0.3 objectness_smooth=1 scale_x_y=1.1 max_delta=2",
+    "yolo-giou": f"{_YOLO} iou_loss=giou truth_thresh=0.6",
+    "region": f"{_IMAGE} {_BODY} {_HEAD.format('region', '3,2,6,4')} softmax=1 rescore=1",
+    "cost": f"{_IMAGE} optimizer=adam eps=1 clip_norm=1 {_BODY} [avgpool] [connected] clip=0.3 [cost] type=smooth",
+    "dense-softmax": f"{_IMAGE} {_BODY} [convolutional] xnor=1 filters=2 [softmax] spatial=1 [cost] type=masked",
+    "lookup": "[net] inputs=9 optimizer=adamw eps=0.01 [gru] output=4 [connected] output=9 [softmax] [cost]",
+    "embedding": "[net] inputs=9 [embedding] output=4 [recurrent] output=4 [connected] output=9 tied=0 [softmax]",
+    "one-hot": "[net] inputs=9 [history] [connected] output=9 [softmax]",
+}

@@ -1,0 +1,186 @@
+"""What lies around the kernels: start-up, the rate of `detect`, memory, and scaling with size, threads and ranks."""
+
+import csv
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import click
+import cv2
+import numpy as np
+from workloads import WORKLOADS, prepared
+
+import darkrnn
+from darkrnn.backends.threads import set_thread_count, thread_count
+
+DARKRNN = sys.executable, "-m", "darkrnn"
+DEFAULT = "cfg/occlusion-lstm.cfg", "weights/occlusion-lstm.weights"
+
+
+def command(*arguments: object, **environment: str) -> tuple[float, float]:
+    """Seconds and peak MiB."""
+    began = time.perf_counter()
+    quiet = subprocess.DEVNULL
+    process = subprocess.Popen(
+        list(map(str, arguments)), stdin=quiet, stdout=quiet, stderr=quiet, env=os.environ | environment
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise click.ClickException(f"{arguments} failed")
+    return time.perf_counter() - began, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def medians(actions: Sequence[Callable[[], object]], rounds: int) -> np.ndarray:
+    """Of each action's seconds, interleaved, after one round to warm up."""
+
+    def seconds(action: Callable[[], object]) -> float:
+        began = time.perf_counter()
+        action()
+        return time.perf_counter() - began
+
+    return np.median([[seconds(action) for action in actions] for _ in range(rounds + 1)][1:], axis=0)
+
+
+def start(shared: Path) -> None:
+    first_frame = *DARKRNN, "detect", *DEFAULT, "occlusion:1", "--frames", "1", "--json", "-", "--device", "cpu"
+    helping, detecting = medians([lambda: command(*DARKRNN, "--help"), lambda: command(*first_frame)], 5)
+    cold, warm = (command(*DARKRNN, "selftest", "--device", "cpu", DARKRNN_CACHE="fresh")[0] for _ in range(2))
+    click.echo(
+        f"--help {helping:.2f} s; a warm detect of one frame {detecting:.2f} s; "
+        f"compiling all kernels {cold - warm:.0f} s"
+    )
+
+
+def pipeline(shared: Path) -> None:
+    video, stem = (
+        shared / "data/video/PETS09-S2L1/video.mp4",
+        shared / "data/models/yolo-fastest-1.1-body/yolo-fastest-1.1-body",
+    )
+    model, frames = (f"{stem}.cfg", f"{stem}.weights"), list[np.ndarray]()
+    net = darkrnn.load(*model, device="cpu")
+
+    def decode() -> None:
+        capture = cv2.VideoCapture(str(video))
+        frames[:] = [capture.read()[1] for _ in range(400)]
+
+    def encode() -> None:
+        writer = cv2.VideoWriter("parts.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 7, (768, 576))
+        for frame in frames:
+            writer.write(frame)
+        writer.release()
+
+    def whole(last: int) -> Callable[[], object]:
+        return lambda: command(
+            *DARKRNN, "detect", *model, video, "--out", "whole.mp4", "--frames", f"1-{last}", "--device", "cpu"
+        )
+
+    *parts, long, short = medians(
+        [decode, lambda: [net.detect(frame) for frame in frames], encode, whole(403), whole(3)], 3
+    )
+    each = ", ".join(f"{name} {2.5 * seconds:.1f}" for name, seconds in zip(("decoder", "network", "encoder"), parts))
+    click.echo(
+        f"ms a frame: {each}; detect {2.5 * (long - short):.1f}, "
+        f"which is {sum(parts) / (long - short):.0%} of their rate in turn"
+    )
+
+
+def memory(shared: Path) -> None:
+    for clips in (32, 320):
+        seconds, peak = command(
+            *DARKRNN,
+            "detect",
+            *DEFAULT,
+            f"occlusion:1-{clips}",
+            "--json",
+            "a.jsonl",
+            "--out",
+            "a.mp4",
+            "--device",
+            "cpu",
+        )
+        click.echo(f"detect on {32 * clips:,} frames: {seconds:.1f} s, {peak:.0f} MiB")
+
+
+def size(shared: Path) -> None:
+    net = darkrnn.load(shared / "bench/char-lstm.cfg", device="cpu")
+    tokens = [np.zeros(shape, int) for shape in ((20, 8), (200, 8), (20, 80))]
+    base, steps, streams = medians([lambda xs=xs: net.train_step(xs, xs) for xs in tokens], 5)
+    click.echo(
+        f"an update of ten times the steps takes {steps / base:.1f} times as long; "
+        f"of ten times the streams, {streams / base:.1f}"
+    )
+
+
+def threads(shared: Path) -> None:
+    own = thread_count()
+    for workload in WORKLOADS[:4]:
+        once, calls = prepared(workload, shared, False, "cpu"), 10 if workload.kind == "frame" else 1
+        # The loader's thread may use a second core even beside one kernel thread, which only lowers the ratio.
+        actions = [
+            lambda n=n, once=once, calls=calls: (set_thread_count(n), [once() for _ in range(calls)]) for n in (1, 2)
+        ]
+        one, two = medians(actions, 5)
+        click.echo(f"{workload}: two threads give {one / two:.2f} times one")
+    set_thread_count(own)
+
+
+def ranks(shared: Path) -> None:
+    launcher, seconds = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or "mpiexec", []
+    train = (
+        *DARKRNN,
+        "train",
+        "cfg/char-lstm.cfg",
+        "--data",
+        shared / "data/text/tinyshakespeare.txt",
+        "--max-batches",
+        15,
+    )
+    for turn, count in enumerate((1, 2) * 2):
+        command(
+            launcher,
+            "-n",
+            count,
+            *train,
+            "--out",
+            f"run{turn}",
+            "--threads",
+            1,
+            "--set",
+            "validate_every=0",
+            "--device",
+            "cpu",
+        )
+        rows = csv.DictReader(Path(f"run{turn}/results.csv").read_text().splitlines())
+        seconds.append(np.diff([float(row["seconds"]) for row in rows]))
+    one, two = np.median(seconds[::2]), np.median(seconds[1::2])
+    click.echo(
+        f"an update of cfg/char-lstm.cfg: {1000 * one:.0f} ms on one rank, {1000 * two:.0f} ms on two: "
+        f"{one / two / 2:.0%} efficient"
+    )
+
+
+PARTS = {part.__name__: part for part in (start, pipeline, memory, size, threads, ranks)}
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+@click.option(
+    "--shared",
+    type=click.Path(exists=True, path_type=Path, resolve_path=True),
+    default=Path(__file__).parents[2] / "shared",
+)
+def main(parts: tuple[str, ...], shared: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        for name in parts or PARTS:
+            PARTS[name](shared)
+
+
+if __name__ == "__main__":
+    main()

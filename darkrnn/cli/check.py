@@ -1,0 +1,34 @@
+import logging
+from pathlib import Path
+
+import click
+
+from darkrnn.cli.common import Setup, data_option, network_options
+from darkrnn.errors import DarkrnnError
+
+log = logging.getLogger(__name__)
+
+
+@click.command("check")
+@click.argument("cfg")
+@data_option
+@click.option("--preview", metavar="FILE", help="Draw a training batch, one sequence on each row.")
+@network_options
+def command(cfg: str, data: str | None, preview: str | None, setup: Setup) -> None:
+    """List every problem in a data set."""
+    files = setup.open(cfg, None)
+    from darkrnn.chunk import Images
+    from darkrnn.data.problems import Problems
+    from darkrnn.tasks.choose import task_for
+    from darkrnn.tasks.companions import description_for
+    from darkrnn.tasks.detection.preview import write_preview
+
+    description, problems = description_for(files, data), Problems(tell=click.echo)
+    job = task_for(files.architecture, description).training_job(files, description, 0, problems)
+    click.echo("\n".join([*job.description, f"No errors, and {problems.told} warning{'s' * (problems.told != 1)}."]))
+    if preview:
+        chunk = job.chunks(0, range(files.architecture.settings.streams))[0]
+        if not isinstance(chunk.inputs, Images):
+            raise DarkrnnError("--preview draws images, and this network reads none; leave it out")
+        write_preview(Path(preview), chunk, description.names)
+        log.info(f"Preview: {preview}")

@@ -1,0 +1,1 @@
+"""Checking every layer on a device. The test suite runs the same cases."""

@@ -1,0 +1,40 @@
+import os
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import numpy
+
+
+class Pinned(numpy.ndarray):
+    pass
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"CUDA error {status}")
+        self.status = status
+
+
+def _count():
+    if status := os.environ.get("STAND_IN_STATUS"):
+        raise CUDARuntimeError(int(status))
+    return len(os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(","))
+
+
+class Device(nullcontext):
+    def use(self):
+        assert self.enter_result < _count()
+
+
+class Stream(nullcontext):
+    ptr = 0
+
+    def __init__(self, non_blocking=False):
+        super().__init__()
+
+    def synchronize(self):
+        pass
+
+
+get_current_stream = Stream
+runtime = SimpleNamespace(getDeviceCount=_count, getDeviceProperties=lambda card: {"name": b"a stand-in"})
