@@ -119,7 +119,7 @@ def _item(word: str, kind: Any, key: Key, resolve: Callable[[str], int]) -> Any:
     if kind is str:
         if rules.choices and word.lower() not in rules.choices:
             remedy = did_you_mean(word, rules.choices) or f"; choose one of {', '.join(rules.choices)}"
-            raise ValueError(f"unknown value{remedy}")
+            raise ValueError(f"this value is not supported{remedy}")
         return word.lower() if rules.choices else word
     if kind is bool and word.lower() in _SWITCHES:
         return _SWITCHES[word.lower()]
