@@ -24,7 +24,9 @@ def figure(path: Path) -> Iterator[Any]:
         yield axes
         if axes.get_yscale() == "log":
             low, high = axes.get_ylim()
-            axes.yaxis.set_major_locator(MaxNLocator() if high < 4 * low else LogLocator(subs=(1, 2, 5) if high < 1e3 * low else (1,)))
+            axes.yaxis.set_major_locator(
+                MaxNLocator() if high < 4 * low else LogLocator(subs=(1, 2, 5) if high < 1e3 * low else (1,))
+            )
             axes.yaxis.set_major_formatter("{x:g}")
             axes.yaxis.set_minor_formatter("")
         with replacing(path) as temporary:

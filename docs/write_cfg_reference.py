@@ -33,12 +33,16 @@ def _row(key: Key) -> str:
 
 def _part(title: str, owner: type, schema: Any) -> str:
     rows = "".join(map(_row, keys_of(schema).values()))
-    return f"\n## {title}\n\n{inspect.getdoc(owner)}\n" + (f"\n| key | default | meaning |\n| --- | --- | --- |\n{rows}" if rows else "")
+    return f"\n## {title}\n\n{inspect.getdoc(owner)}\n" + (
+        f"\n| key | default | meaning |\n| --- | --- | --- |\n{rows}" if rows else ""
+    )
 
 
 def reference() -> str:
     parts = [_part("[net]", Settings, Settings), _part("Any layer", Common, Common)]
-    return INTRODUCTION + "".join(parts + [_part(f"[{kind}]", layer, layer.Options) for kind, layer in sorted(SECTIONS.items())])
+    return INTRODUCTION + "".join(
+        parts + [_part(f"[{kind}]", layer, layer.Options) for kind, layer in sorted(SECTIONS.items())]
+    )
 
 
 if __name__ == "__main__":

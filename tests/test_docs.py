@@ -33,7 +33,9 @@ def test_commands(page):
     write_scene()
     Path("clip.avi").rename("street.mp4")
     Path("gt.txt").write_text("".join(f"{n},1,9,9,{8 + n},{9 + n},1\n" for n in range(1, FRAMES + 1)))
-    Path("street.yaml").write_text(blocks("detection.md", "yaml")[0].replace("1-600", "1-14").replace("601-795", "15-20"))
+    Path("street.yaml").write_text(
+        blocks("detection.md", "yaml")[0].replace("1-600", "1-14").replace("601-795", "15-20")
+    )
     commands = [shlex.split(line) for block in blocks(page, "sh") for line in re.findall(r"darkrnn (\w+ .*)", block)]
     assert commands
     for arguments in commands:

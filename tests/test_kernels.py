@@ -1,7 +1,6 @@
 """The CPU kernels against the reference backend in float64, on random shapes."""
 
 import os
-import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -255,14 +254,14 @@ def test_container_limit(files, limit, tmp_path):
     assert threads.container_limit(tmp_path) == limit
 
 
-@pytest.mark.parametrize(("lanes", "name", "features"), [(8, "haswell", "+avx,+avx2,+fma"), (4, "generic", "")])
-def test_narrower_vectors(lanes, name, features):
-    if platform.machine() != "x86_64" or lanes >= simd.LANES:
-        pytest.skip(f"needs an x86 processor with more than {lanes} lanes")
+@pytest.mark.parametrize(("lanes", "registers"), [(16, 32), (8, 16), (4, 32)], ids=["avx-512", "avx2", "arm"])
+def test_other_processors_vectors(lanes, registers):
+    if (lanes, registers) == (simd.LANES, simd.REGISTERS):
+        pytest.skip("these are this processor's own")
     script = (
         f"import pytest; from darkrnn.backends.cpu.simd import LANES; assert LANES == {lanes};"
-        f"raise SystemExit(pytest.main([{__file__!r}, '-q', '-k', 'not narrower', '-p', 'no:cacheprovider']))"
+        f"raise SystemExit(pytest.main([{__file__!r}, '-q', '-k', 'not other_processors', '-p', 'no:cacheprovider']))"
     )
-    environment = {**os.environ, "NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
+    environment = {**os.environ, "_DARKRNN_VECTORS": f"{lanes},{registers}"}
     result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -104,7 +104,7 @@ def command(
             raise DarkrnnError(f"{target}: the output would replace an input; choose another name")
     detector = Detector(setup.load(files), read_names(Path(names)) if names else class_names(files))
     opened = open_sources(sources)
-    if out and is_image(Path(out)) and sum(len(source.within(frames)) if source.count else 2 for source in opened) > 1:
+    if out and is_image(Path(out)) and sum(source.expected(frames) if source.count else 2 for source in opened) > 1:
         raise click.UsageError(f"{out} can hold one frame only; name a video or a folder")
     with ExitStack() as stack:
         sinks: list[Sink] = [
@@ -173,7 +173,7 @@ def run_detector(
         for sink in sinks:
             sink(result)
 
-    total = sum(len(source.within(frames)) for source in sources) if all(source.count for source in sources) else None
+    total = sum(source.expected(frames) for source in sources) if all(source.count for source in sources) else None
     with (
         noting_signals() as signals,
         done_behind(write) as submit,

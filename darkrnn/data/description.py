@@ -111,7 +111,10 @@ def _from_darknet(path: Path, needed: tuple[str, ...]) -> Description:
             log.warning(f"{keys.place_of(key)}: {darknet_value(keys, key)} does not exist, so it is left out")
     if "valid" in needed and "valid" not in keys.entries and "train" in keys.entries and "train" not in needed:
         description.valid.append(Entry(keys.place_of("train"), named("train")))
-    if key := next((key for key in ("labels", "names") if key in keys.entries), ""):
+    key = next((key for key in ("labels", "names") if key in keys.entries), "")
+    if key == "names" and not find(darknet_value(keys, key), folders):  # Darknet trains without them
+        log.warning(f"{keys.place_of(key)}: {darknet_value(keys, key)} does not exist, so the classes have no names")
+    elif key:
         description.names = read_names(named(key))
         if keys.word("classes").isdigit() and int(keys.word("classes")) != len(description.names):
             counts = f"classes={keys.word('classes')}, but {named(key)} has {len(description.names)} names"

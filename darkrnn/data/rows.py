@@ -26,7 +26,11 @@ def read_cells(path: Path) -> Iterator[tuple[int, list[str]]]:
         rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
     try:
         for number, cells in rows:
-            if any(cells) and not cells[0].startswith(("#", "sep=")):
+            if (
+                any(cells)
+                and not re.match(r"#(\s|$)|sep=", cells[0])
+                and not (cells[0][:1] == "#" and not any(cells[1:]))
+            ):
                 yield number, cells
     except csv.Error as error:
         raise DarkrnnError(f"{path}:{reader.line_num}: {error}; look for a quotation mark that is not closed") from None
@@ -42,7 +46,7 @@ def _delimiter(line: str) -> str:
 
 def number(cell: str) -> float:
     """Raises ValueError unless the cell is a finite number, with a decimal point or comma."""
-    value = float(cell.partition("#")[0].replace(",", "."))
+    value = float(cell.partition("#")[0].replace(",", ".").replace("\u2212", "-"))
     if not math.isfinite(value) or "_" in cell:
         raise ValueError(cell)
     return value
@@ -52,14 +56,19 @@ def read_numbers(path: Path, problems: Problems) -> Iterator[tuple[str, list[flo
     """The place and values of each row. Rows of words before the first row of numbers are headings."""
     headings, found = 0, False
     for line, cells in read_cells(path):
-        cells = [part for cell in cells for part in cell.partition("#")[0].split()]
+        if cells[0].startswith("#"):
+            continue
+        text = re.sub(r"[\s|]*(\s#.*)?$", "", "|".join(cells))  # without a comment or empty cells at the end
+        cells = re.split(r"\||\s+", text)  # an empty cell between others stays, since the columns must not shift
         try:
             values = [number(cell) for cell in cells]
         except ValueError:
             if not found and headings < _MOST_HEADINGS and sum(bool(re.fullmatch(r"[-+.,\d]+", c)) for c in cells) < 3:
                 headings += 1
             else:
-                problems.error(f"{path}:{line}", f"{' '.join(cells)[:60]!r} is not a row of numbers; mend or remove it")
+                problems.error(
+                    f"{path}:{line}", f"{', '.join(cells)[:60]!r} is not a row of numbers; mend or remove it"
+                )
             continue
         found = True
         yield f"{path}:{line}", values

@@ -51,6 +51,10 @@ class Source:
             raise DarkrnnError(f"{self.name}: there are {self.count} frames, so none from {wanted.start} on")
         return range(wanted.start, min(wanted.stop, self.count + 1)) if wanted else range(1, self.count + 1)
 
+    def expected(self, wanted: range | None) -> int:
+        """How many frames will come, without decoding any."""
+        return max(min(wanted.stop, self.count + 1) - wanted.start, 0) if wanted else self.count
+
     def clips(self, numbers: range) -> list[range]:
         """The runs of these frames that follow each other in time."""
         return [numbers]

@@ -125,7 +125,9 @@ class _Header:
             numbers = [number(cells[column]) for column in self.numeric]
         except ValueError:
             title, cell = next((self.titles[i], cells[i]) for i in self.numeric if not _is_number(cells[i]))
-            raise ValueError(f"{title} is {cell[:40]!r}, not a number; fill it in or remove the row") from None
+            raise ValueError(
+                f"{title} is {cell[:40]!r}, not a number; mend it, or name the features in the YAML file"
+            ) from None
         return _Row(line, cells[self.step[0]] if self.step else "", [cells[i] for i in self.labels], numbers)
 
 
@@ -142,6 +144,12 @@ def _from_csv(path: Path, header: _Header, rows: Iterator[tuple[int, list[str]]]
         group.sort(key=lambda row: row.numbers[0])
         if twin := next((b for a, b in pairwise(group) if a.numbers[0] == b.numbers[0]), None):
             problems.error(f"{path}:{twin.line}", f"sequence {name} has step {twin.step} twice; remove one")
+    for (name, _), group in groups.items():
+        if name.lower() in ("total", "sum") and len(group) == 1:
+            problems.warn(
+                f"{path}:{group[0].line}",
+                f"{name} is read as a sequence of one step; remove it if it adds up the others",
+            )
     if not groups:
         problems.settle()
         raise DarkrnnError(f"{path}: there are no rows below the header")

@@ -96,7 +96,7 @@ class Buffers:
         return owner.reshape(shape)
 
     def has_lent(self, array: np.ndarray) -> bool:
-        return any(entry[0]() is array.base for entry in list(self._lent.values()))
+        return array.base is not None and any(entry[0]() is array.base for entry in list(self._lent.values()))
 
     def _give_back(self, watcher: Any) -> None:
         _, home, block = self._lent.pop(id(watcher))

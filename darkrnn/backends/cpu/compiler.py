@@ -14,7 +14,7 @@ from llvmlite import binding
 from numba import types
 from numba.extending import register_jitable
 
-from darkrnn.backends.cpu.simd import FEATURES, FLOATS
+from darkrnn.backends.cpu.simd import FEATURES, FLOATS, LANES, REGISTERS
 from darkrnn.files import cache_folder
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ def _compiled(function: Callable[..., Any]) -> Any:
 @cache
 def _build_folder() -> Path:
     """Numba notices changes only in a kernel's own file, so the folder's name covers all of them."""
-    digest = hashlib.sha256(f"{numba.__version__} {numba.config.CPU_NAME} {FEATURES}".encode())
+    digest = hashlib.sha256(f"{numba.__version__} {numba.config.CPU_NAME} {FEATURES} {LANES} {REGISTERS}".encode())
     for source in [*sorted(Path(__file__).parent.glob("*.py")), Path(__file__).parents[1] / "operands.py"]:
         digest.update(source.read_bytes())
     return cache_folder("kernels") / digest.hexdigest()[:16]

@@ -1,6 +1,7 @@
 """A vector register as a Numba type, so that kernels read as plain arithmetic at any vector width."""
 
 import operator
+import os
 import platform
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -20,9 +21,13 @@ Frames: TypeAlias = Any  # pointer to one Floats per frame
 # Following Numba's target, not the host, lets NUMBA_CPU_NAME and NUMBA_CPU_FEATURES select a narrower build.
 FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
-_HAS_MASKS = "+avx512f" in FEATURES.split(",")
-LANES = 16 if _HAS_MASKS else 8 if "+avx" in FEATURES.split(",") else 4
-REGISTERS = 16 if IS_X86 and not _HAS_MASKS else 32
+LANES = 16 if "+avx512f" in FEATURES.split(",") else 8 if "+avx" in FEATURES.split(",") else 4
+REGISTERS = 16 if IS_X86 and LANES < 16 else 32
+if _pretended := os.environ.get(
+    "_DARKRNN_VECTORS"
+):  # lets the tests build another processor's shapes; LLVM splits them
+    LANES, REGISTERS = map(int, _pretended.split(","))
+_HAS_MASKS = LANES == 16
 
 INT32 = ir.IntType(32)
 VECTOR = ir.VectorType(ir.FloatType(), LANES)

@@ -143,7 +143,10 @@ class Annotations:
     def _begin(self, path: Path, rate: float, image: np.ndarray) -> tuple[cv2.VideoWriter, tuple[int, int]]:
         (height, width), temporary = _even(image).shape[:2], self._open.enter_context(replacing(path))
         codec = cv2.VideoWriter.fourcc(*_CODECS.get(path.suffix.lower(), "mp4v"))
-        writer = cv2.VideoWriter(str(temporary.absolute()), cv2.CAP_FFMPEG, codec, rate, (width, height))
+        # MPEG-4 holds the rate as a fraction of 16-bit numbers.
+        writer = cv2.VideoWriter(
+            str(temporary.absolute()), cv2.CAP_FFMPEG, codec, round(rate, 3 if rate < 65 else 1), (width, height)
+        )
         if not writer.isOpened():
             problem = DarkrnnError(
                 f"{path}: this video cannot be written; use .mp4 or .avi, in a folder that you may write"
