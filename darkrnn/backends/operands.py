@@ -76,6 +76,12 @@ class Affine(NamedTuple):
     shift: Array
 
 
+class LstmRules(NamedTuple):
+    candidate: str = "tanh"
+    squash: str = "tanh"  # of the cell, on its way out
+    limit: float = np.inf  # of the cell
+
+
 class AdamStep(NamedTuple):
     rate: float
     beta1: float

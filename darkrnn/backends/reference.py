@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from darkrnn.backends.activations import ACTIVATIONS, logistic
-from darkrnn.backends.operands import AdamStep, Affine, Array, Filters, Repeatable, Window, scrambled
+from darkrnn.backends.operands import AdamStep, Affine, Array, Filters, LstmRules, Repeatable, Window, scrambled
 
 
 class Backend:
@@ -201,6 +201,19 @@ class Backend:
         denter[...] = dcell * self.activate(candidate, activation) * enter * (1 - enter)
         dcandidate[...] = self.activation_gradient(dcell * enter, candidate, activation)
         return dcell * forget
+
+    def lstm_step(self, first: Array, second: Array | None, cell: Array, rules: LstmRules) -> tuple[Array, ...]:
+        """Both halves: the gates, the new cell, the hidden state and the clipped cell."""
+        gates, cell = self.lstm_cell(first, second, cell, rules.candidate)
+        return gates, cell, *self.lstm_output(gates, cell, rules.squash, rules.limit)
+
+    def lstm_step_gradient(
+        self, dstate: Sequence[Array], saved: Sequence[Array], rules: LstmRules
+    ) -> tuple[Array, Array]:
+        """From two summands of h's gradient and the clipped cell's, to those of the gates and the previous cell."""
+        (dy, dhidden, dclipped), (gates, cell, previous) = dstate, saved
+        dgates, dcell = self.lstm_output_gradient(dy + dhidden, dclipped, gates, cell, rules.squash, rules.limit)
+        return dgates, self.lstm_cell_gradient(dgates, dcell, gates, previous, rules.candidate)
 
     # Optimiser steps. They change the value and the moments in place, and zero the gradient.
 

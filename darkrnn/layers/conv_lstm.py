@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from darkrnn.backends.activations import ACTIVATIONS
+from darkrnn.backends.operands import LstmRules
 from darkrnn.layers.base import (
     Shape,
     activation_option,
@@ -52,7 +53,7 @@ class ConvolutionalLstm(CellLayer):
             self.warn("shortcut has no effect in [conv_lstm] without bottleneck=1", "shortcut")
         recipe = Recipe(self.site, o.window, o.activation, o.batch_normalize, binary=o.binary, xnor=o.xnor)
         activations = _ACTIVATIONS.get(o.lstm_activation, ("linear", "linear"))
-        options = LstmOptions(*activations, o.state_constrain or math.inf, o.peephole, o.time_normalizer)
+        options = LstmOptions(LstmRules(*activations, o.state_constrain or math.inf), o.peephole, o.time_normalizer)
         cell = (
             BottleneckCell(recipe, o.output, options, o.lstm_activation, o.shortcut)
             if o.bottleneck

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from darkrnn.backends.activations import ACTIVATIONS
-from darkrnn.backends.operands import Array
+from darkrnn.backends.operands import Array, LstmRules
 from darkrnn.chunk import OneHot
 from darkrnn.layers.base import (
     Arrays,
@@ -90,7 +90,7 @@ class Recurrent(Layer):
             return ElmanCell(recipe, channels, o.output, activation=o.activation)
         if o.cell == "gru":
             return GruCell(recipe, channels, o.output, o.activation, o.reset_after)
-        return LstmCell(recipe, channels, o.output, LstmOptions(o.activation, o.activation))
+        return LstmCell(recipe, channels, o.output, LstmOptions(LstmRules(o.activation, o.activation)))
 
     def forward(self, inputs: Arrays, run: Run) -> tuple[Array, Saved]:
         x, tape = inputs[0] if isinstance(inputs[0], OneHot) else flattened(inputs[0]), []

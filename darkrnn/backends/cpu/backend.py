@@ -26,7 +26,17 @@ from darkrnn.backends.cpu.images import read_images
 from darkrnn.backends.cpu.partition import rows_per_task
 from darkrnn.backends.cpu.product import ceil_div
 from darkrnn.backends.cpu.simd import LANES
-from darkrnn.backends.operands import AdamStep, Affine, Array, Filters, Geometry, Repeatable, Window, geometry_of
+from darkrnn.backends.operands import (
+    AdamStep,
+    Affine,
+    Array,
+    Filters,
+    Geometry,
+    LstmRules,
+    Repeatable,
+    Window,
+    geometry_of,
+)
 from darkrnn.backends.reference import Backend
 
 _ZERO = np.zeros((), np.float32)
@@ -229,35 +239,60 @@ class CpuBackend(Backend):
         pooling.max_pool_gradient(g.frames, dx, *map(self._dense, (dy, x, y)), encode(g))
         return dx
 
-    def _over_cells(self, kernel: Any, cell: Array, activation: str, *arguments: Any) -> None:
-        width = cell.shape[-1]
+    def _over_cells(self, kernel: Any, halves: int, cell: Array, rules: LstmRules, *arrays: Array | int) -> None:
+        """0 stands for an array that these halves do not touch."""
+        width, dense = cell.shape[-1], (a if isinstance(a, int) else self._dense(a) for a in arrays)
         rows, block = cell.size // width, rows_per_task(8 * width)
-        kernel(ceil_div(rows, block), *arguments, CODES[activation], rows, width, block)
+        settings = _constant(rules.limit, 1, 1), CODES[rules.candidate], CODES[rules.squash]
+        kernel(ceil_div(rows, block), halves, *dense, *settings, rows, width, block)
 
     def lstm_cell(self, first: Array, second: Array | None, cell: Array, activation: str) -> tuple[Array, Array]:
-        summed, new_cell, first = self.empty(first.shape), self.empty(cell.shape), self._dense(first)
-        summands = (first, first, 0) if second is None else (first, self._dense(second), 1)
-        self._over_cells(lstm.lstm_cell, cell, activation, summed, new_cell, *summands, self._dense(cell))
-        return summed, new_cell
+        gates, after, summands = self.empty(first.shape), self.empty(cell.shape), _summands(first, second)
+        self._over_cells(lstm.forward, lstm.CELL, cell, LstmRules(activation), gates, after, 0, 0, *summands, cell)
+        return gates, after
 
     def lstm_output(self, gates: Array, cell: Array, activation: str, limit: float) -> tuple[Array, Array]:
-        hidden, clipped = self.empty(cell.shape), self.empty(cell.shape)
-        inputs = self._dense(gates), self._dense(cell), _constant(limit, 1, 1)
-        self._over_cells(lstm.lstm_output, cell, activation, hidden, clipped, *inputs)
-        return hidden, clipped
+        state, rules = (self.empty(cell.shape), self.empty(cell.shape)), LstmRules(squash=activation, limit=limit)
+        self._over_cells(lstm.forward, lstm.OUTPUT, cell, rules, gates, cell, *state, 0, 0, 0, 0)
+        return state
+
+    def lstm_step(self, first: Array, second: Array | None, cell: Array, rules: LstmRules) -> tuple[Array, ...]:
+        if not {rules.candidate, rules.squash} <= CODES.keys():
+            return Backend(self.dtype).lstm_step(first, second, cell, rules)
+        results = self.empty(first.shape), self.empty(cell.shape), self.empty(cell.shape), self.empty(cell.shape)
+        self._over_cells(lstm.forward, lstm.CELL | lstm.OUTPUT, cell, rules, *results, *_summands(first, second), cell)
+        return results
 
     def lstm_output_gradient(
         self, dhidden: Array, dclipped: Array, gates: Array, cell: Array, activation: str, limit: float
     ) -> tuple[Array, Array]:
-        dgates, dcell = self.empty(gates.shape), self.empty(cell.shape)
-        inputs = *map(self._dense, (dhidden, dclipped, gates, cell)), _constant(limit, 1, 1)
-        self._over_cells(lstm.lstm_output_gradient, cell, activation, dgates, dcell, *inputs)
-        return dgates, dcell
+        results, rules = (self.empty(gates.shape), self.empty(cell.shape)), LstmRules(squash=activation, limit=limit)
+        self._over_cells(
+            lstm.backward, lstm.OUTPUT, cell, rules, *results, 0, *_summands(dhidden, None), dclipped, gates, cell, 0
+        )
+        return results
 
     def lstm_cell_gradient(self, dgates: Array, dcell: Array, gates: Array, previous: Array, activation: str) -> Array:
-        dprevious, inputs = self.empty(previous.shape), map(self._dense, (dcell, gates, previous))
-        self._over_cells(lstm.lstm_cell_gradient, previous, activation, dprevious, dgates, *inputs)
-        return dprevious
+        result, rules = self.empty(previous.shape), LstmRules(activation)
+        self._over_cells(
+            lstm.backward, lstm.CELL, previous, rules, dgates, dcell, result, 0, 0, 0, 0, gates, 0, previous
+        )
+        return result
+
+    def lstm_step_gradient(
+        self, dstate: Sequence[Array], saved: Sequence[Array], rules: LstmRules
+    ) -> tuple[Array, Array]:
+        if not {rules.candidate, rules.squash} <= CODES.keys():
+            return Backend(self.dtype).lstm_step_gradient(dstate, saved, rules)
+        (dy, dhidden, dclipped), (gates, cell, _) = dstate, saved
+        dgates, dcell = (
+            self.empty(gates.shape),
+            self.empty(cell.shape),
+        )  # the previous cell's gradient replaces the cell's
+        self._over_cells(
+            lstm.backward, lstm.CELL | lstm.OUTPUT, cell, rules, dgates, dcell, dcell, dy, dhidden, 1, dclipped, *saved
+        )
+        return dgates, dcell
 
     def sgd_step(
         self, value: Array, gradient: Array, velocity: Array, scale: float, rate: float, momentum: float, decay: float
@@ -279,6 +314,10 @@ def _method(g: Geometry) -> Any:
 
 def _gradient_method(g: Geometry) -> Any:
     return direct_gradients if _method(g) is direct else _method(g)
+
+
+def _summands(first: Array, second: Array | None) -> tuple[Array, Array, int]:
+    return (first, first, 0) if second is None else (first, second, 1)
 
 
 def _flat_tasks(array: Array) -> int:

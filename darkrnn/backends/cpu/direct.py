@@ -35,6 +35,7 @@ from darkrnn.backends.threads import thread_count
 
 _CACHED_FLOATS = 48 * 1024  # of windows, for one task at one time
 _WORTH_SHARING = 200_000  # multiply-adds
+_TASK_WORK = 1_000_000
 _DEPTH = 512  # of a matrix product's rows, taken at one time
 
 
@@ -102,7 +103,10 @@ def _plan(g: Geometry, threads: int) -> tuple[Kernel, int, tuple[np.ndarray | in
     most = _CACHED_FLOATS // (row_step or min(depth, _DEPTH) + min(filters, 32))
     block = even_block(pixels, min(max(most, 48), max(pixels // (4 * threads), 96)))
     blocks, panels = ceil_div(pixels, block) * g.groups, ceil_div(filters, panel_width(filters))
-    span = panels_per_task(blocks, panels) if row_step else ceil_div(panels, ceil_div(4 * threads, blocks))
+    tasks = min(
+        max(pixels * depth * filters // _TASK_WORK, 4 * threads), 24 * threads
+    )  # the last keeps the others waiting
+    span = panels_per_task(blocks, panels) if row_step else ceil_div(panels, ceil_div(tasks, blocks))
     span = panels if pixels * depth * filters < _WORTH_SHARING else span
     return _by_pixels, blocks * ceil_div(panels, span), (encode(g), block, span), block * (row_step + PANEL)
 

@@ -112,14 +112,16 @@ def _scatter(image: Floats, row: Floats, g: Geometry, pixel: int, channels: int)
 def add_filter_gradient(total: np.ndarray, xs: np.ndarray, dys: np.ndarray, g: Geometry) -> None:
     channels, filters = g.channels // g.groups, g.filters // g.groups
     if is_pointwise(g) and g.groups == 1:
-        pieces = ceil_div(filters, _MATRIX_ROWS) * ceil_div(channels, _MATRIX_COLUMNS)
+        bands = ceil_div(filters, _MATRIX_ROWS)
+        rows = round_up(ceil_div(filters, round_up(bands, 4) if bands > 4 else bands), TILE_ROWS)  # even shares
+        pieces = ceil_div(filters, rows) * ceil_div(channels, _MATRIX_COLUMNS)
         scratch = (
             _MATRIX_ROWS * _MATRIX_COLUMNS
             + _MATRIX_ROWS // TILE_ROWS * _STRIP_SIZE
             + _MATRIX_COLUMNS // PANEL * _PANEL_SIZE
         )
         with gradient_parts(total, pieces, g.frames * g.height * g.width // (2 * _MATRIX_DEPTH)) as parts:
-            _matrix_gradient(len(parts) * pieces, parts, xs, dys, encode(g), len(parts), scratch=scratch)
+            _matrix_gradient(len(parts) * pieces, parts, xs, dys, encode(g), len(parts), rows, scratch=scratch)
         return
     span = min(channels, round_up(max(_GRADIENT_ROWS // g.size**2, 1), LANES))
     pieces = g.groups * ceil_div(channels, span) * ceil_div(filters, _GRADIENT_FILTERS)
@@ -187,14 +189,14 @@ def _deal(target: Floats, step: int, source: Floats, count: int, size: int) -> N
 
 @Kernel
 def _matrix_gradient(
-    task: int, sums: Floats, totals: Floats, xs: Frames, dys: Frames, geometry: Ints, parts: int
+    task: int, sums: Floats, totals: Floats, xs: Frames, dys: Frames, geometry: Ints, parts: int, rows: int
 ) -> None:
     """The transposed dy times x, with both copied into strips that the tile reads in order."""
     g = decode(geometry)
     rest, c0 = divmod(task, ceil_div(g.channels, _MATRIX_COLUMNS))
-    part, k0 = divmod(rest, ceil_div(g.filters, _MATRIX_ROWS))
-    k0, c0, area = k0 * _MATRIX_ROWS, c0 * _MATRIX_COLUMNS, g.height * g.width
-    filters, channels = min(_MATRIX_ROWS, g.filters - k0), min(_MATRIX_COLUMNS, g.channels - c0)
+    part, k0 = divmod(rest, ceil_div(g.filters, rows))
+    k0, c0, area = k0 * rows, c0 * _MATRIX_COLUMNS, g.height * g.width
+    filters, channels = min(rows, g.filters - k0), min(_MATRIX_COLUMNS, g.channels - c0)
     panels = at(sums, _MATRIX_ROWS * _MATRIX_COLUMNS)
     strips = at(panels, _MATRIX_COLUMNS // PANEL * _PANEL_SIZE)
     start, end = g.frames * area * part // parts, g.frames * area * (part + 1) // parts

@@ -22,7 +22,7 @@ from darkrnn.backends.cpu.simd import (
 )
 
 _SUMMED = 256
-COLUMNS = 256  # per task of a sum over rows, so that no two tasks write to one place
+COLUMNS = 1024  # per task of a sum over rows, so that no two tasks write to one place
 
 
 @Kernel
@@ -43,7 +43,7 @@ def sum_rows(
     start, end = frames * rows * part // parts, frames * rows * (part + 1) // parts
     (frame, row), target, last = divmod(start, rows), at(sums, part * width), min((first + 1) * COLUMNS, width)
     for block in range(start, end, _SUMMED):  # two levels of sums, so that a long run loses no precision
-        for k in range(0, COLUMNS, LANES):
+        for k in range(0, last - first * COLUMNS, LANES):
             store(scratch, k, splat(0.0))
         for _ in range(min(_SUMMED, end - block)):
             for k in range(first * COLUMNS, last, LANES):

@@ -44,12 +44,12 @@ def _gru(cell: GruCell, x: Value, state: State, size: Size) -> tuple[Value, Stat
 
 
 def _gated(gates: LstmGates, sums: Value, previous: Value, size: Size) -> State:
-    o, (forget, enter, candidate, out) = gates.options, sums.split(4)
-    if o.peephole:
+    o, (forget, enter, candidate, out) = gates.options.rules, sums.split(4)
+    if gates.options.peephole:
         peeped = through(gates.from_old_cell, previous, size).split(2)
         forget, enter = forget + peeped[0], enter + peeped[1]
     cell = forget.op("Sigmoid") * previous + enter.op("Sigmoid") * activated(candidate, o.candidate)
-    out = out + through(gates.from_new_cell, cell, size) if o.peephole else out
+    out = out + through(gates.from_new_cell, cell, size) if gates.options.peephole else out
     return [
         out.op("Sigmoid") * activated(cell, o.squash),
         cell.op("Clip", -o.limit, o.limit) if o.limit < math.inf else cell,

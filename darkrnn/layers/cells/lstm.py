@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darkrnn.backends.operands import Array
+from darkrnn.backends.operands import Array, LstmRules
 from darkrnn.layers.base import (
     Saved,
     unflattened,
@@ -17,9 +17,7 @@ from darkrnn.layers.run import Run
 
 
 class LstmOptions(NamedTuple):
-    candidate: str = "tanh"
-    squash: str = "tanh"  # of the cell, on its way out
-    limit: float = math.inf  # of the cell
+    rules: LstmRules = LstmRules()
     peephole: bool = False
     time_normalizer: float = 1.0
 
@@ -35,26 +33,27 @@ class LstmGates:
             self.blocks = [*self.from_old_cell.blocks, self.from_new_cell]
 
     def forward(self, first: Array, second: Array | None, previous: Array, run: Run) -> tuple[Carried, Saved]:
-        backend, o, old, new = run.backend, self.options, None, None
-        if o.peephole:
-            peeped, old = self.from_old_cell.forward(previous, run)
-            first = backend.add(first, backend.concatenate([peeped, backend.zeros(peeped.shape)], -1))
-        gates, cell = backend.lstm_cell(first, second, previous, o.candidate)
-        if o.peephole:
-            peeped, new = self.from_new_cell.forward(cell, run)
-            gates[..., -self.width :] += peeped
-        return backend.lstm_output(gates, cell, o.squash, o.limit), (gates, cell, previous, old, new)
+        backend, rules = run.backend, self.options.rules
+        if not self.options.peephole:
+            gates, cell, *state = backend.lstm_step(first, second, previous, rules)
+            return tuple(state), (gates, cell, previous)
+        peeped, old = self.from_old_cell.forward(previous, run)
+        first = backend.add(first, backend.concatenate([peeped, backend.zeros(peeped.shape)], -1))
+        gates, cell = backend.lstm_cell(first, second, previous, rules.candidate)
+        peeped, new = self.from_new_cell.forward(cell, run)
+        gates[..., -self.width :] += peeped
+        return backend.lstm_output(gates, cell, rules.squash, rules.limit), (gates, cell, previous, old, new)
 
-    def backward(self, dhidden: Array, dclipped: Array, saved: Saved, run: Run) -> tuple[Array, Array]:
+    def backward(self, dy: Array, dstate: Carried, saved: Saved, run: Run) -> tuple[Array, Array]:
         """The gradients of the sums and of the previous cell."""
-        backend, o, (gates, cell, previous, old, new) = run.backend, self.options, saved
-        dgates, dcell = backend.lstm_output_gradient(dhidden, dclipped, gates, cell, o.squash, o.limit)
-        if o.peephole:
-            dcell += self.from_new_cell.backward(dgates[..., -self.width :], new, run)
-        dprevious = backend.lstm_cell_gradient(dgates, dcell, gates, previous, o.candidate)
-        if o.peephole:
-            dprevious += self.from_old_cell.backward(dgates[..., : 2 * self.width], old, run)
-        return dgates, dprevious
+        backend, rules = run.backend, self.options.rules
+        if not self.options.peephole:
+            return backend.lstm_step_gradient((dy, *dstate), saved, rules)
+        (gates, cell, previous, old, new), dhidden = saved, backend.add(dy, dstate[0])
+        dgates, dcell = backend.lstm_output_gradient(dhidden, dstate[1], gates, cell, rules.squash, rules.limit)
+        dcell += self.from_new_cell.backward(dgates[..., -self.width :], new, run)
+        dprevious = backend.lstm_cell_gradient(dgates, dcell, gates, previous, rules.candidate)
+        return dgates, dprevious + self.from_old_cell.backward(dgates[..., : 2 * self.width], old, run)
 
     def damped(self, dhidden: Array) -> Array:
         factor = self.options.time_normalizer
@@ -75,7 +74,7 @@ class LstmCell(ProjectingCell):
 
     def step_gradient(self, dy: Array, dstate: Carried, saved: Saved, run: Run, onward: bool) -> tuple[Array, Carried]:
         inner, gating = saved
-        dgates, dcell = self.gates.backward(run.backend.add(dy, dstate[0]), dstate[1], gating, run)
+        dgates, dcell = self.gates.backward(dy, dstate, gating, run)
         return dgates, (self.gates.damped(self.from_hidden.backward(dgates, inner, run, onward)), dcell)
 
 
@@ -99,7 +98,7 @@ class BottleneckCell(Cell):
 
     def step_gradient(self, dy: Array, dstate: Carried, saved: Saved, run: Run, onward: bool) -> tuple[Array, Carried]:
         mixing, mixed, inner, gating, half = saved
-        dgates, dcell = self.gates.backward(run.backend.add(dy, dstate[0]), dstate[1], gating, run)
+        dgates, dcell = self.gates.backward(dy, dstate, gating, run)
         dmixture = self.from_mixture.backward(dgates, inner, run)
         dmixed = run.backend.activation_gradient(
             dmixture + dy * half if self.shortcut else dmixture, mixed, self.activation

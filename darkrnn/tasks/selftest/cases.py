@@ -82,7 +82,7 @@ _CASES: dict[str, list[str | tuple[str, str]]] = {  # a pair has keys for [net] 
         "[recurrent] cell=lstm output=3 layers=2 bidirectional=1",
         "[recurrent] cell=gru output=3 bidirectional=1 return_sequence=0",
         "[recurrent] cell=gru output=3 reset_after=0",
-        "[recurrent] cell=lstm output=3 remember_state=1",
+        "[recurrent] cell=lstm output=3 remember_state=1 activation=softsign",
     ],
     "reduce_time": [f"[reduce_time] mode={mode} {FLAT}" for mode in ("last", "mean", "max", "flatten")],
     "delay": [
