@@ -20,20 +20,15 @@ import darkrnn
 from darkrnn.backends.threads import set_thread_count, thread_count
 
 DARKRNN = sys.executable, "-m", "darkrnn"
+MEASURING = Path(__file__).absolute().with_name("peak_memory.py")
 DEFAULT = "cfg/occlusion-lstm.cfg", "weights/occlusion-lstm.weights"
 
 
-def command(*arguments: object, **environment: str) -> tuple[float, float]:
-    """Seconds and peak MiB."""
+def command(*arguments: object, **environment: str) -> float:
+    """Its seconds."""
     began = time.perf_counter()
-    quiet = subprocess.DEVNULL
-    process = subprocess.Popen(
-        list(map(str, arguments)), stdin=quiet, stdout=quiet, stderr=quiet, env=os.environ | environment
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise click.ClickException(f"{arguments} failed")
-    return time.perf_counter() - began, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    subprocess.run(list(map(str, arguments)), input="", capture_output=True, check=True, env=os.environ | environment)
+    return time.perf_counter() - began
 
 
 def medians(actions: Sequence[Callable[[], object]], rounds: int) -> np.ndarray:
@@ -50,7 +45,7 @@ def medians(actions: Sequence[Callable[[], object]], rounds: int) -> np.ndarray:
 def start(shared: Path) -> None:
     first_frame = *DARKRNN, "detect", *DEFAULT, "occlusion:1", "--frames", "1", "--json", "-", "--device", "cpu"
     helping, detecting = medians([lambda: command(*DARKRNN, "--help"), lambda: command(*first_frame)], 5)
-    cold, warm = (command(*DARKRNN, "selftest", "--device", "cpu", DARKRNN_CACHE="fresh")[0] for _ in range(2))
+    cold, warm = (command(*DARKRNN, "selftest", "--device", "cpu", DARKRNN_CACHE="fresh") for _ in range(2))
     click.echo(
         f"--help {helping:.2f} s; a warm detect of one frame {detecting:.2f} s; "
         f"compiling all kernels {cold - warm:.0f} s"
@@ -92,8 +87,10 @@ def pipeline(shared: Path) -> None:
 
 def memory(shared: Path) -> None:
     for clips in (32, 320):
-        seconds, peak = command(
-            *DARKRNN,
+        seconds = command(
+            sys.executable,
+            MEASURING,
+            "peak.txt",
             "detect",
             *DEFAULT,
             f"occlusion:1-{clips}",
@@ -104,7 +101,7 @@ def memory(shared: Path) -> None:
             "--device",
             "cpu",
         )
-        click.echo(f"detect on {32 * clips:,} frames: {seconds:.1f} s, {peak:.0f} MiB")
+        click.echo(f"detect on {32 * clips:,} frames: {seconds:.1f} s, {Path('peak.txt').read_text()} MiB")
 
 
 def size(shared: Path) -> None:
@@ -118,15 +115,16 @@ def size(shared: Path) -> None:
 
 
 def threads(shared: Path) -> None:
-    own = thread_count()
-    for workload in WORKLOADS[:4]:
-        once, calls = prepared(workload, shared, False, "cpu"), 10 if workload.kind == "frame" else 1
-        # The loader's thread may use a second core even beside one kernel thread, which only lowers the ratio.
-        actions = [
-            lambda n=n, once=once, calls=calls: (set_thread_count(n), [once() for _ in range(calls)]) for n in (1, 2)
-        ]
-        one, two = medians(actions, 5)
-        click.echo(f"{workload}: two threads give {one / two:.2f} times one")
+    """A matrix product shows what the second core is worth on this machine. The loader has a thread of its own."""
+    own, matrix = thread_count(), np.ones((1024, 1024), np.float32)
+    actions = {str(workload): prepared(workload, shared, False, "cpu") for workload in WORKLOADS[:4]}
+    for name, once in (actions | {"NumPy's matrix product": lambda: matrix @ matrix}).items():
+        seconds = []
+        for count in (1, 2) * 5:
+            set_thread_count(count)
+            time.sleep(0.15)  # for BLAS's threads to stop spinning
+            seconds.append(medians([once], 1 if "update" in name else 15))
+        click.echo(f"{name}: two threads give {np.median(seconds[::2]) / np.median(seconds[1::2]):.2f} times one")
     set_thread_count(own)
 
 

@@ -3,8 +3,6 @@
 import multiprocessing
 import os
 import platform
-import resource
-import sys
 import time
 from importlib.metadata import version
 from multiprocessing.connection import Connection
@@ -16,6 +14,7 @@ for _pinned in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # these slow the matr
 
 import click
 import numpy as np
+from peak_memory import peak_mib
 from threadpoolctl import threadpool_info
 from workloads import WORKLOADS, Workload, prepared
 
@@ -38,7 +37,7 @@ def _serve(line: Connection, workload: Workload, shared: Path, is_peer: bool, de
             once()
             stamps.append(time.perf_counter())
         line.send(np.diff(stamps))
-    line.send(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    line.send(peak_mib())
 
 
 def _compare(workload: Workload, shared: Path, device: str, rounds: int) -> tuple[list[np.ndarray], list[float], float]:

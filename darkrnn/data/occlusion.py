@@ -64,7 +64,7 @@ class Occlusion(Source):
         return image
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=16)
 def _ground(seed: int, zoom: int) -> np.ndarray:
     return cv2.resize(_scene(seed).ground, (WIDTH * zoom, HEIGHT * zoom), interpolation=cv2.INTER_LINEAR)
 
