@@ -53,10 +53,8 @@ def start(shared: Path) -> None:
 
 
 def pipeline(shared: Path) -> None:
-    video, stem = (
-        shared / "data/video/PETS09-S2L1/video.mp4",
-        shared / "data/models/yolo-fastest-1.1-body/yolo-fastest-1.1-body",
-    )
+    video = shared / "data/video/PETS09-S2L1/video.mp4"
+    stem = shared / "data/models/yolo-fastest-1.1-body/yolo-fastest-1.1-body"
     model, frames = (f"{stem}.cfg", f"{stem}.weights"), list[np.ndarray]()
     net = darkrnn.load(*model, device="cpu")
 
@@ -129,7 +127,8 @@ def threads(shared: Path) -> None:
 
 
 def ranks(shared: Path) -> None:
-    launcher, seconds = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or "mpiexec", []
+    launcher = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or "mpiexec"
+    seconds = []
     train = (
         *DARKRNN,
         "train",

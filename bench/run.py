@@ -125,7 +125,8 @@ def main(shared: Path, threads: int, rounds: int, only: str, device: str) -> Non
     if device == "gpu":
         _on_gpu(shared, rounds)
         return
-    peak, blas = _matrix_peak(), next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
+    peak = _matrix_peak()
+    blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
     click.echo(f"{_processor()}, {threads} threads; PyTorch {version('torch')}, ONNX Runtime {version('onnxruntime')}.")
     click.echo(
         f"Matrix-product peak: {peak / 1e9:.0f} GFLOP/s ({blas['internal_api']}, {blas.get('architecture')} kernel).\n"
@@ -137,10 +138,8 @@ def main(shared: Path, threads: int, rounds: int, only: str, device: str) -> Non
     click.echo("| --- " * 11 + "|")
     for workload in (workload for workload in WORKLOADS if only in str(workload)):
         (ours, theirs), memory, difference = _compare(workload, shared, "cpu", rounds)
-        ratio, share = (
-            np.median(theirs) / np.median(ours),
-            _direct_operations(workload, shared) / np.median(ours) / peak,
-        )
+        ratio = np.median(theirs) / np.median(ours)
+        share = _direct_operations(workload, shared) / np.median(ours) / peak
         times = (
             workload,
             workload.peer(device),

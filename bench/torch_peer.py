@@ -19,7 +19,8 @@ def _joined(parameters: Parameters, blocks: list[str], name: str) -> Tensor:
 
 
 def _block(parameters: Parameters, blocks: list[str], options: Any) -> nn.Sequential:
-    weights, normalises = _joined(parameters, blocks, "weights"), options.batch_normalize
+    weights = _joined(parameters, blocks, "weights")
+    normalises = options.batch_normalize
     convolution = nn.Conv2d(
         weights.shape[1], len(weights), options.size, options.stride, options.size // 2, bias=not normalises
     )
@@ -71,7 +72,8 @@ class VideoNetwork(nn.Sequential):
         for sequence in [module for module in self.eval().modules() if isinstance(module, nn.Sequential)]:
             for place, module in enumerate(list(sequence)):
                 if isinstance(module, nn.BatchNorm2d):
-                    sequence[place - 1], sequence[place] = fuse_conv_bn_eval(sequence[place - 1], module), nn.Identity()
+                    sequence[place - 1] = fuse_conv_bn_eval(sequence[place - 1], module)
+                    sequence[place] = nn.Identity()
                 elif isinstance(module, ConvLstm):
                     module.steps = 1
         return self
@@ -86,10 +88,8 @@ def yolo_loss(logits: Tensor, truth: Tensor, anchors: Tensor, ignore_thresh: flo
         cells = torch.stack(
             torch.meshgrid(*(torch.arange(n, device=x.device) for n in x.shape[2:0:-1]), indexing="xy"), -1
         )
-        centres, sizes = (
-            ((cells[:, :, None] + y[..., :2]) / grid).flatten(1, 3)[:, :, None],
-            (y[..., 2:4].exp() * anchors).flatten(1, 3)[:, :, None],
-        )
+        centres = ((cells[:, :, None] + y[..., :2]) / grid).flatten(1, 3)[:, :, None]
+        sizes = (y[..., 2:4].exp() * anchors).flatten(1, 3)[:, :, None]
         true_centres, true_sizes = truth[:, None, :, :2], truth[:, None, :, 2:4]
         sides = torch.minimum(centres + sizes / 2, true_centres + true_sizes / 2) - torch.maximum(
             centres - sizes / 2, true_centres - true_sizes / 2
@@ -101,10 +101,8 @@ def yolo_loss(logits: Tensor, truth: Tensor, anchors: Tensor, ignore_thresh: flo
         frames, slots = (truth[..., 2] > 0).nonzero(as_tuple=True)
         boxes = truth[frames, slots]
         shared = torch.minimum(boxes[:, None, 2:4], anchors).prod(-1)
-        chosen, cell = (
-            (shared / (boxes[:, 2:4].prod(-1, True) + anchors.prod(-1) - shared)).argmax(1),
-            (boxes[:, :2] * grid).long(),
-        )
+        chosen = (shared / (boxes[:, 2:4].prod(-1, True) + anchors.prod(-1) - shared)).argmax(1)
+        cell = (boxes[:, :2] * grid).long()
         place = frames, cell[:, 1], cell[:, 0], chosen
         target = torch.cat([boxes[:, :2] * grid - cell, (boxes[:, 2:4] / anchors[chosen]).log()], 1)
         delta[..., :4].index_put_(
@@ -118,7 +116,8 @@ class CharNetwork(nn.Module):
     def __init__(self, parameters: Parameters) -> None:
         super().__init__()
         self.inputs, width = parameters["0.Ui.weights"].shape[::-1]
-        self.lstm, self.out = nn.LSTM(self.inputs, width, 2), nn.Linear(width, self.inputs)
+        self.lstm = nn.LSTM(self.inputs, width, 2)
+        self.out = nn.Linear(width, self.inputs)
         self.lstm.load_state_dict(
             {
                 f"{theirs}_{part}_l{depth}": _joined(parameters, [f"{depth}.{side}{gate}" for gate in "ifgo"], ours)

@@ -64,7 +64,8 @@ def _model(files: Files, device: str) -> darkrnn.Model:
 
 def _frame(files: Files, is_peer: bool, device: str) -> Once:
     """From an NCHW array to the heads' outputs, with the state carried."""
-    shape, model = files.architecture.input_shape, _model(files, "reference" if is_peer else device)
+    shape = files.architecture.input_shape
+    model = _model(files, "reference" if is_peer else device)
     x = np.random.default_rng(0).random((1, shape.channels, shape.height, shape.width), np.float32)
     if not is_peer:
         return lambda: model.step(x)
@@ -114,11 +115,9 @@ def _torch_frame(files: Files, model: darkrnn.Model, x: np.ndarray, device: str)
 
 
 def _text(files: Files, is_peer: bool, device: str) -> Once:
-    s, rng, model = (
-        files.architecture.settings,
-        np.random.default_rng(0),
-        _model(files, "reference" if is_peer else device),
-    )
+    s = files.architecture.settings
+    rng = np.random.default_rng(0)
+    model = _model(files, "reference" if is_peer else device)
 
     def batch() -> np.ndarray:
         return rng.integers(32, 96, (s.time_steps + 1, s.batch))
@@ -165,13 +164,13 @@ def _video(files: Files, batches: Iterator[list[Chunk]], device: str) -> Once:
 
 
 def _torch_video(files: Files, batches: Iterator[list[Chunk]], device: str) -> Once:
-    (torch, torch_peer, place), architecture, numbers = _torch(device), files.architecture, itertools.count(1)
+    torch, torch_peer, place = _torch(device)
+    architecture = files.architecture
+    numbers = itertools.count(1)
     network = torch_peer.VideoNetwork(architecture, _model(files, "reference").parameters()).to(place)
-    optimizer, head, s = (
-        torch_peer.fused_sgd(network, architecture),
-        architecture.detection_heads[0],
-        architecture.settings,
-    )
+    optimizer = torch_peer.fused_sgd(network, architecture)
+    head = architecture.detection_heads[0]
+    s = architecture.settings
     anchors = torch.tensor(head.anchors / (s.width, s.height), dtype=torch.float32, device=place)
 
     def update() -> float:

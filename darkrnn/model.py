@@ -115,11 +115,10 @@ class Model:
         It starts from an empty state unless one is given. `weights`, (T, B) or (B,), multiply the rows' losses.
         """
         xs, flags = self._sequences(xs, lengths)
-        (steps, streams), passes = xs.shape[:2], min(self._network.settings.subdivisions, xs.shape[1])
-        truths, carry = (
-            head_truths(truth, self._architecture, steps, streams),
-            self._carry_of(state, streams) if state else {},
-        )
+        steps, streams = xs.shape[:2]
+        passes = min(self._network.settings.subdivisions, xs.shape[1])
+        truths = head_truths(truth, self._architecture, steps, streams)
+        carry = self._carry_of(state, streams) if state else {}
         if len(truths) == 1 and truths[0].shape == (steps, streams, 1) and truths[0].dtype.kind == "i":
             is_class = self._architecture.heads[0].shape.size > 1
             flags = replace(flags, has_label=flags.has_label & (truths[0][..., 0] >= 0)) if is_class else flags
@@ -155,10 +154,8 @@ class Model:
 
     def load_parameters(self, parameters: Mapping[str, Any]) -> None:
         """Replaces the named parameters and leaves the others. If one does not fit, none is changed."""
-        tensors, arrays = (
-            self._architecture.tensors,
-            {name: as_numbers(values, name) for name, values in parameters.items()},
-        )
+        tensors = self._architecture.tensors
+        arrays = {name: as_numbers(values, name) for name, values in parameters.items()}
         for name, values in arrays.items():
             if name not in tensors:
                 raise DarkrnnError(f"this network has no parameter {name}{did_you_mean(name, tensors)}")
@@ -186,6 +183,8 @@ class Model:
         xs = as_numbers(xs, "the input")
         if xs.ndim < 2:
             raise DarkrnnError("the input needs an axis of streams: (B, ...) for one step, (T, B, ...) for several")
+        if any(layer.kind in ("delay", "history") for layer in self._architecture.layers):
+            xs = xs.copy()  # these keep their input, and the caller may fill its array anew
         steps, streams = xs.shape[:2]
         if lengths is None:
             return xs, Flags.whole([steps] * streams) if self._architecture.looking_ahead else Flags.continuing(

@@ -54,7 +54,8 @@ class Network:
             for stage in architecture.stages
             if any(INPUT in layer.sources for layer in _members(stage))
         )
-        self._is_repeatable, self._remembers = all(layer.repeatable for layer in self.layers), architecture.remembers
+        self._is_repeatable = all(layer.repeatable for layer in self.layers)
+        self._remembers = architecture.remembers
         self._repeated: dict[tuple[object, ...], Repeatable] = {}
         for parameter in self.parameters:
             parameter.caches.append(self._repeated)
@@ -91,7 +92,8 @@ class Network:
     ) -> dict[int, Array]:
         """The outputs of the wanted layers, by default the last."""
         x, run = self.begin(inputs, flags, state)
-        wanted, is_usual = tuple(wanted) or (self.output,), run.steps == 1 and not (flags.start.any() or flags.padded)
+        wanted = tuple(wanted) or (self.output,)
+        is_usual = run.steps == 1 and not (flags.start.any() or flags.padded)
         if (
             self._is_repeatable
             and is_usual
@@ -167,7 +169,11 @@ class Pass:
     def __init__(
         self, network: Network, run: Run, modes: list[Mode] | None, wanted: Collection[int], watcher: Watcher | None
     ) -> None:
-        self.network, self.run, self.modes, self.wanted, self.watcher = network, run, modes, wanted, watcher
+        self.network = network
+        self.run = run
+        self.modes = modes
+        self.wanted = wanted
+        self.watcher = watcher
         self.reduced = run.per_sequence() if any(layer.shape.per_sequence for layer in network.layers) else run
         self.tape: dict[int, Saved] = {}
         self.gradients: dict[int, Array] = {}

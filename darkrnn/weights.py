@@ -96,7 +96,8 @@ def starting_spans(file: WeightsFile, layers: Sequence[Layer]) -> list[Span]:
         kept = {span.tensor for span in wanted}
         return [Span(layer, t if t in kept else None, t.size) for layer in layers for t in layer.tensors]
     ends = dict(zip((span.layer for span in wanted), np.cumsum([span.floats for span in wanted])))
-    is_partial, with_other_heads = file.floats in ends.values(), _with_other_heads(wanted, layers, file.floats)
+    is_partial = file.floats in ends.values()
+    with_other_heads = _with_other_heads(wanted, layers, file.floats)
     if with_other_heads and not (is_partial and file.header.seen == 0) and file.floats != _total(wanted):
         return with_other_heads
     if file.floats > _total(wanted):
@@ -157,9 +158,11 @@ def _with_other_heads(wanted: list[Span], layers: Sequence[Layer], floats: float
         if isinstance(head, DetectionHead | Softmax):
             before = next((layer for layer in reversed(layers[: head.index]) if layer.tensors), None)
             if before and before.kind in ("convolutional", "connected"):
-                is_detector = isinstance(head, DetectionHead)
-                rows_per_class[before] = len(head.mask) if is_detector else 1  # type: ignore[union-attr]
-                classes = head.options.classes if is_detector else before.shape.channels
+                if isinstance(head, DetectionHead):
+                    rows_per_class[before] = len(head.mask)
+                    classes = head.options.classes
+                else:
+                    rows_per_class[before], classes = 1, before.shape.channels
 
     def per_class(span: Span) -> int:
         return rows_per_class.get(span.layer, 0) * span.floats // span.layer.shape.channels

@@ -27,10 +27,8 @@ def stand_in(monkeypatch):
     """The stand-in for CuPy, also for the processes that a test starts."""
     if not shutil.which("c++"):
         pytest.skip("needs a C++ compiler, to run the CUDA kernels on the CPU")
-    folder, real = (
-        Path(__file__).with_name("stand_in"),
-        {name: sys.modules.pop(name) for name in list(sys.modules) if _is_cupy(name)},
-    )
+    folder = Path(__file__).with_name("stand_in")
+    real = {name: sys.modules.pop(name) for name in list(sys.modules) if _is_cupy(name)}
     monkeypatch.syspath_prepend(folder)
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")

@@ -37,6 +37,14 @@ def test_reduce_time(mode, expected):
     assert net.run(np.array([[[1.0, 2]], [[6, 4]], [[2, 0]]])).ravel() == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("layer", ["[delay]", "[history] history_size=2"])
+def test_state_survives_a_reused_input_array(layer):
+    net, x = model_of(f"[net] inputs=1 {layer}"), np.ones((1, 1), np.float32)
+    net.step(x)
+    x[:] = 2
+    assert net.step(x)[0, -1] == 1
+
+
 def test_antialiasing_blurs_at_the_stride():
     x = np.zeros((1, 1, 4, 4))
     x[0, 0, 1, 2] = 16
@@ -167,7 +175,8 @@ def test_several_heads_take_the_truths_columns_in_order():
 
 @pytest.mark.parametrize("first", ["[connected] output=5", "[lstm] output=5", "[embedding] output=5", "[rescale]"])
 def test_tokens_act_as_their_one_hot_rows(first):
-    cfg, tokens = f"[net] inputs=7 {SGD} {first} [connected] output=7 [softmax]", np.array([[1, 6], [1, 0], [3, 3]])
+    cfg = f"[net] inputs=7 {SGD} {first} [connected] output=7 [softmax]"
+    tokens = np.array([[1, 6], [1, 0], [3, 3]])
     by_token, dense = (gradients(randomised(model_of(cfg)), xs, tokens) for xs in (tokens, np.eye(7)[tokens]))
     for name in dense:
         assert by_token[name] == pytest.approx(dense[name], abs=1e-6)

@@ -57,11 +57,13 @@ def test_published_detectors(recorded):
 @on_both_backends
 @pytest.mark.parametrize("after", shared_cases("conformance/darknet/train-*/after.weights"))
 def test_training(after, device):
-    net, steps = load(after.parent, device), open_files(after.parent / "net.cfg", None).architecture.settings.time_steps
+    net = load(after.parent, device)
+    steps = open_files(after.parent / "net.cfg", None).architecture.settings.time_steps
     before = net.parameters()
     for xs, truth in zip(np.load(after.parent / "input.npy"), np.load(after.parent / "truth.npy")):
         net.train_step(xs.reshape(steps, -1, *xs.shape[1:]), truth.reshape(steps, -1, *truth.shape[1:]))
-    expected, is_normalised = darkrnn.load(after.parent / "net.cfg", after).parameters(), "-bn-" in after.parent.name
+    expected = darkrnn.load(after.parent / "net.cfg", after).parameters()
+    is_normalised = "-bn-" in after.parent.name
     for name, actual in net.parameters().items():
         if not (is_normalised and name == "0.biases"):  # Darknet's CPU code never trains these
             change = np.abs(expected[name] - before[name]).max()
@@ -92,7 +94,8 @@ def test_published_cfgs(cfg):
 
 @needs_shared
 def test_a_published_detector_on_real_video():
-    stem, video = SHARED / "data/models/yolo-fastest-1.1-body/yolo-fastest-1.1-body", SHARED / "data/video/PETS09-S2L1"
+    stem = SHARED / "data/models/yolo-fastest-1.1-body/yolo-fastest-1.1-body"
+    video = SHARED / "data/video/PETS09-S2L1"
     Path("pets.yaml").write_text(f"valid: {{source: {video}/video.mp4, labels: {video}/gt.txt, frames: 601-795}}")
     scores = json.loads(run("test", f"{stem}.cfg", f"{stem}.weights", "--data", "pets.yaml", "--json", "-").stdout)
     assert scores["map50"] == pytest.approx(0.84, abs=0.02)

@@ -150,7 +150,8 @@ def test_streams_follow_clips_across_windows(keys):
 def test_boxes_move_with_the_picture(keys, letterbox):
     write_scene()
     settings = Settings(width=96, height=96, channels=3, batch=4, resize_step=8, **keys)
-    sampler, sizes = DetectionSampler(clips_of("images"), settings, Framing(0.2, 1.3, 1.4, letterbox, False), 0), set()
+    sampler = DetectionSampler(clips_of("images"), settings, Framing(0.2, 1.3, 1.4, letterbox, False), 0)
+    sizes = set()
     for (chunk,) in map(sampler.chunks, range(0, 80, 10)):
         for image, truth in zip(chunk.inputs.pixels, chunk.truths[0]):
             sizes.add(side := len(image))

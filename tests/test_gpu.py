@@ -117,11 +117,9 @@ def check(gpu, primitive, *arguments, tolerance=5e-5):
 def test_windows_of_any_shape_in_a_small_workspace(gpu):
     rng = np.random.default_rng(0)
     for trial in range(40):
-        gpu.workspace, size, groups = (
-            int(rng.choice([300, 1 << 20])),
-            int(rng.choice([1, 2, 3, 5])),
-            int(rng.integers(1, 4)),
-        )
+        gpu.workspace = int(rng.choice([300, 1 << 20]))
+        size = int(rng.choice([1, 2, 3, 5]))
+        groups = int(rng.integers(1, 4))
         channels, count = (groups, groups) if trial % 4 == 0 else map(int, groups * rng.integers(1, 6, 2))
         window = Window(
             size, *map(int, rng.integers(1, 4, 2)), 2 * int(rng.integers(3)), int(rng.integers(1, 3)), groups

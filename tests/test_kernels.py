@@ -84,7 +84,9 @@ def test_winograd_convolution(shape, count, padding):
 @pytest.mark.parametrize("seed", range(16))
 def test_convolution_of_wide_maps(seed):
     rng = np.random.default_rng(seed)
-    size, channels, count = int(rng.choice([2, 3, 5])), int(rng.choice([1, 3, 7, 120])), int(rng.integers(1, 90))
+    size = int(rng.choice([2, 3, 5]))
+    channels = int(rng.choice([1, 3, 7, 120]))
+    count = int(rng.integers(1, 90))
     window = Window(size, int(rng.integers(1, 3)), int(rng.integers(1, 3)), 2 * int(rng.integers(0, 6)))
     check_convolution(rng, (2, int(rng.integers(size, 20)), int(rng.integers(70, 90)), channels), count, window)
 
@@ -95,10 +97,8 @@ def test_copies_between_any_views(seed):
     shape = rng.choice([1, 2, 3, 17, 70], rng.integers(1, 5))
 
     def view(sizes):
-        order, steps = (
-            rng.permutation(len(sizes)) if rng.random() < 0.4 else np.arange(len(sizes)),
-            rng.choice([1, 1, 1, 2, -1], len(sizes)),
-        )
+        order = rng.permutation(len(sizes)) if rng.random() < 0.4 else np.arange(len(sizes))
+        steps = rng.choice([1, 1, 1, 2, -1], len(sizes))
         whole = normal(rng, *(sizes * abs(steps))[order]).transpose(np.argsort(order))
         return whole[tuple(slice(None, None, step) for step in steps)]
 

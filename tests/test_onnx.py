@@ -63,10 +63,8 @@ def test_every_layer(cfg):
 
 @pytest.mark.parametrize("expected", shared_cases("conformance/darknet/*/output.npy"))
 def test_darknets_outputs(expected):
-    session, xs = (
-        exported(expected.with_name("net.cfg"), expected.with_name("net.weights")),
-        np.load(expected.with_name("input.npy")),
-    )
+    session = exported(expected.with_name("net.cfg"), expected.with_name("net.weights"))
+    xs = np.load(expected.with_name("input.npy"))
     check_runtimes(session, xs.reshape(-1, *session.get_inputs()[0].shape), np.load(expected))
 
 
@@ -84,7 +82,8 @@ def test_decoded_boxes_of_several_heads(name):
     head = "[convolutional]" + CASES[name].rpartition("[convolutional]")[2]
     net = randomised(darkrnn.load(write_cfg(f"{CASES[name]} [route] layers=0 [maxpool] stride=2 {head}", "a.cfg")))
     net.save("a.weights")
-    session, image = exported("a.cfg", "a.weights", "--boxes"), np.random.default_rng(0).integers(256, size=(4, 6, 2))
+    session = exported("a.cfg", "a.weights", "--boxes")
+    image = np.random.default_rng(0).integers(256, size=(4, 6, 2))
     assert [entry.name for entry in session.get_outputs()] == ["output", "head_2", "boxes", "scores"]
     x = (image / 255).astype(np.float32)[None]
     (boxes,), (scores,) = session.run(["boxes", "scores"], {"input": x.transpose(0, 3, 1, 2)})

@@ -122,7 +122,8 @@ def test_a_run_of_the_first_release_goes_on():
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(monkeypatch):
-    arguments, synced = ("train", detector_cfg("checkpoint_every=2"), "--data", write_scene(), "--out", "out"), os.fsync
+    arguments = ("train", detector_cfg("checkpoint_every=2"), "--data", write_scene(), "--out", "out")
+    synced = os.fsync
 
     def failing(descriptor):
         if Path("out/net_last.weights").exists():
@@ -136,10 +137,8 @@ def test_a_full_disk_keeps_the_last_checkpoint(monkeypatch):
 
 
 def interrupted(arguments, ready, number):
-    process, deadline = (
-        subprocess.Popen([sys.executable, "-m", "darkrnn", *map(str, arguments)], stderr=subprocess.DEVNULL),
-        time.monotonic() + 100,
-    )
+    process = subprocess.Popen([sys.executable, "-m", "darkrnn", *map(str, arguments)], stderr=subprocess.DEVNULL)
+    deadline = time.monotonic() + 100
     while not (ready.exists() and ready.stat().st_size) and process.poll() is None and time.monotonic() < deadline:
         time.sleep(0.01)
     process.send_signal(number)

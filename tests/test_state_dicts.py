@@ -74,10 +74,8 @@ def native(keys):
 
 @pytest.mark.parametrize("cell", ["rnn", "lstm", "gru"])
 def test_a_native_cell_loads_into_a_bare_module(cell):
-    (net, xs), module = (
-        native(f"cell={cell} layers=2 bidirectional=1"),
-        getattr(nn, cell.upper())(3, 4, 2, bidirectional=True),
-    )
+    net, xs = native(f"cell={cell} layers=2 bidirectional=1")
+    module = getattr(nn, cell.upper())(3, 4, 2, bidirectional=True)
     run("export", "a.cfg", "a.weights", "--out", "a.npz")
     module.load_state_dict(loaded("a.npz"))
     np.testing.assert_allclose(module(torch.tensor(xs))[0].detach(), net.run(xs), atol=1e-5)
@@ -117,7 +115,8 @@ def test_zenus_plain_gru():
     assert "--zenu-gru" in error_of("import", "a.bin", "--out", "in")
     net, h, xs = imported("a.bin", "--zenu-gru", "plain"), np.zeros(2), rng.normal(size=(4, 1, 3))
     for x in xs:
-        given, recalled = p["weight_input"] @ x[0] + p["bias_input"], p["weight_hidden"] @ h + p["bias_hidden"]
+        given = p["weight_input"] @ x[0] + p["bias_input"]
+        recalled = p["weight_hidden"] @ h + p["bias_hidden"]
         z, r = np.split(1 / (1 + np.exp(-(given + recalled)[:4])), 2)
         h = (1 - z) * h + z * np.tanh(given[4:] + r * recalled[4:])
         assert net.step(x)[0] == pytest.approx(h, abs=1e-5)

@@ -30,10 +30,8 @@ def predicted(model, source):
 
 @pytest.mark.parametrize(("name", "updates"), [("waves-gru", 150), ("shapes-cnn", 120), ("motions-lstm", 100)])
 def test_shipped_classifiers_learn(name, updates):
-    model, folder = (
-        trained(f"cfg/{name}.cfg", "--max-batches", updates),
-        generated_description("generated:" + name.split("-")[0]).parent,
-    )
+    model = trained(f"cfg/{name}.cfg", "--max-batches", updates)
+    folder = generated_description("generated:" + name.split("-")[0]).parent
     assert scores_of(model)["accuracy"] > 0.9
     assert Path(f"{name}_roc.png").exists()
     rows = predicted(model, next(folder.glob("valid*")))

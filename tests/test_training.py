@@ -72,7 +72,8 @@ def test_clip_limits_the_weights():
 
 
 def test_train_step_carries_state_only_when_given_one():
-    cfg, xs = "[net] inputs=1 learning_rate=0 subdivisions=2 [lstm] [cost]", np.arange(12.0).reshape(4, 3, 1) / 9
+    cfg = "[net] inputs=1 learning_rate=0 subdivisions=2 [lstm] [cost]"
+    xs = np.arange(12.0).reshape(4, 3, 1) / 9
     net = randomised(model_of(cfg))
     expected, state = (net.run(xs)[2:] ** 2).mean(), net.new_state()
     net.train_step(xs[:2], 0 * xs[:2], state)

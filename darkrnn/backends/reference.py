@@ -110,7 +110,8 @@ class Backend:
 
     def add_filter_gradient(self, total: Array, xs: Sequence[Array], dys: Sequence[Array], window: Window) -> None:
         """Adds to `total` the gradient over several batches of one map size, such as the steps of a chunk."""
-        x, dy = self.concatenate(xs, 0), _split_groups(self.concatenate(dys, 0), window).transpose(0, 2, 1)
+        x = self.concatenate(xs, 0)
+        dy = _split_groups(self.concatenate(dys, 0), window).transpose(0, 2, 1)
         for row, column, seen in _taps(self._padded(x, window), x.shape, window):
             total[:, :, row, column] += (dy @ _split_groups(seen, window)).reshape(total.shape[:2])
 

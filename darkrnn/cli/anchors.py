@@ -29,10 +29,8 @@ def command(cfg: str, data: str | None, count: int | None, setup: Setup) -> None
     if not files.architecture.detection_heads:
         raise DarkrnnError(f"{files.cfg}: only a detector has anchors, and this cfg has no [yolo] or [region]")
     head, (height, width) = files.architecture.detection_heads[-1], files.architecture.input_shape[:2]
-    description, aspect = (
-        description_for(files, data, needed=("train",)),
-        width / height if letterboxes(files.architecture) else None,
-    )
+    description = description_for(files, data, needed=("train",))
+    aspect = width / height if letterboxes(files.architecture) else None
     grid = files.architecture.shape_of(head.sources[0])
     sizes = training_boxes(description, head.options.classes, aspect)[:, 2:4] * (
         grid[1::-1] if head.kind == "region" else (width, height)

@@ -20,11 +20,10 @@ def command(cfg: str, weights: str | None, json_file: str | None, profile: bool,
     from darkrnn.weights import VERSIONS, Header, saved_bytes, starting_spans
 
     files = setup.open(cfg, weights)
-    architecture, header = (
-        files.architecture,
-        files.weights.header if files.weights else Header(VERSIONS[files.architecture.dialect]),
-    )
-    layers, size = [_record(layer) for layer in architecture.layers], saved_bytes(architecture.layers, header)
+    architecture = files.architecture
+    header = files.weights.header if files.weights else Header(VERSIONS[files.architecture.dialect])
+    layers = [_record(layer) for layer in architecture.layers]
+    size = saved_bytes(architecture.layers, header)
     if profile:
         from darkrnn.tasks.profile import milliseconds_per_layer
 

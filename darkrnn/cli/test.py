@@ -26,7 +26,8 @@ def command(
     from darkrnn.tasks.choose import task_for
     from darkrnn.tasks.companions import description_for
 
-    network, description = setup.load(files), description_for(files, data, needed=("valid",))
+    network = setup.load(files)
+    description = description_for(files, data, needed=("valid",))
     report = task_for(files.architecture, description).evaluate(files, network, description, not no_memory)
     click.echo("\n".join(report.lines), err=json_file == "-")
     if json_file:

@@ -95,7 +95,8 @@ class View:
             image, to_source, size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderValue=outside
         )
         moved = labels.copy()
-        moved[:, :2], moved[:, 2:4] = (labels[:, :2] - origin) / extent, labels[:, 2:4] / abs(extent)
+        moved[:, :2] = (labels[:, :2] - origin) / extent
+        moved[:, 2:4] = labels[:, 2:4] / abs(extent)
         return seen, clipped(moved, np.array([0, 0, 1, 1]), size)
 
 
@@ -111,11 +112,9 @@ def mosaic(parts: list[tuple[np.ndarray, np.ndarray]], meeting: np.ndarray) -> t
     size, whole, labels = parts[0][0].shape[1::-1], np.empty_like(parts[0][0]), []
     cut = (meeting * size).astype(int)
     for (image, rows), is_after in zip(parts, np.array([(0, 0), (1, 0), (0, 1), (1, 1)], bool)):
-        low, high, shift = (
-            np.where(is_after, cut, 0),
-            np.where(is_after, size, cut),
-            np.where(is_after, cut, cut - size),
-        )
+        low = np.where(is_after, cut, 0)
+        high = np.where(is_after, size, cut)
+        shift = np.where(is_after, cut, cut - size)
         (left, top), (right, bottom) = low - shift, high - shift
         whole[low[1] : high[1], low[0] : high[0]] = image[top:bottom, left:right]
         rows = rows.copy()

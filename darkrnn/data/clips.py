@@ -75,7 +75,8 @@ def all_labels(clips: Sequence[Clip]) -> np.ndarray:
 
 
 def describe_clips(clips: Sequence[Clip]) -> str:
-    frames, labelled = sum(len(clip.numbers) for clip in clips), sum(len(clip.labels) for clip in clips)
+    frames = sum(len(clip.numbers) for clip in clips)
+    labelled = sum(len(clip.labels) for clip in clips)
     ignored = all_labels(clips)[:, IGNORED] > 0
     return (
         f"{len(clips):,} clip{'s' * (len(clips) != 1)}, {frames:,} frames"

@@ -94,7 +94,8 @@ def _existing(name: str, folders: list[Path], place: str) -> Path:
 
 
 def _from_darknet(path: Path, needed: tuple[str, ...]) -> Description:
-    keys, folders = Section("data", str(path)), [Path(), path.parent, path.parent.parent]
+    keys = Section("data", str(path))
+    folders = [Path(), path.parent, path.parent.parent]
     for number, line in numbered_lines(path, _MOST_BYTES):
         add_entry(keys, line, f"{path}:{number}")
     for key in (key for key in keys.entries if key not in _DARKNET_KEYS):
@@ -163,10 +164,8 @@ class _YamlReader:
                     )
             self.root = yaml.compose(text, yaml.BaseLoader)
         except yaml.YAMLError as error:
-            mark, problem = (
-                getattr(error, "problem_mark", None),
-                getattr(error, "problem", "it holds control characters"),
-            )
+            mark = getattr(error, "problem_mark", None)
+            problem = getattr(error, "problem", "it holds control characters")
             raise DarkrnnError(f"{path}:{mark.line + 1 if mark else 1}: this is not YAML: {problem}") from None
         if self.root is None:
             raise DarkrnnError(f"{path}: the file is empty; it needs train: and valid:")

@@ -48,16 +48,20 @@ def _springs(rng: np.random.Generator, path: Path, count: int) -> None:
 
     def rows() -> Iterator[tuple[object, ...]]:
         for sequence in range(count):
-            rate, reach, steps = rng.uniform(0.2, 0.6), rng.uniform(5, 15), np.arange(rng.integers(40, 80))
+            rate = rng.uniform(0.2, 0.6)
+            reach = rng.uniform(5, 15)
+            steps = np.arange(rng.integers(40, 80))
             angle = rng.uniform(0, 2 * np.pi) + rate * steps
-            seen, speed = reach * np.sin(angle) + rng.normal(0, 0.1, len(steps)), reach * rate * np.cos(angle)
+            seen = reach * np.sin(angle) + rng.normal(0, 0.1, len(steps))
+            speed = reach * rate * np.cos(angle)
             yield from ((sequence, step, speed[step] if step >= 3 else "", seen[step]) for step in steps)
 
     _table(path, "sequence,step,label,position", rows())
 
 
 def _picture(rng: np.random.Generator, shape: str, centre: np.ndarray, colour: list[int]) -> np.ndarray:
-    image, (x, y) = rng.integers(0, 60, (_SIDE, _SIDE, 3), np.uint8), centre.astype(int).tolist()
+    image = rng.integers(0, 60, (_SIDE, _SIDE, 3), np.uint8)
+    x, y = centre.astype(int).tolist()
     if shape == "disc":
         return cv2.circle(image, (x, y), 6, colour, cv2.FILLED)
     if shape == "square":
@@ -76,7 +80,8 @@ def _motions(rng: np.random.Generator, path: Path, count: int) -> None:
     """No single frame tells these apart."""
     for number in range(count // 3):
         name, direction = (("up", (0, -1)), ("down", (0, 1)), ("left", (-1, 0)), ("right", (1, 0)))[number % 4]
-        start, colour = rng.uniform(11, _SIDE - 11, 2), rng.integers(120, 256, 3).tolist()
+        start = rng.uniform(11, _SIDE - 11, 2)
+        colour = rng.integers(120, 256, 3).tolist()
         for step in range(8):
             image = _picture(rng, "disc", start + 1.5 * (step - 3.5) * np.array(direction), colour)
             write_image(path / name / f"clip{number}" / f"{step + 1}.png", image, durable=False)
@@ -98,7 +103,8 @@ def generated_description(name: str) -> Path:
         raise DarkrnnError(
             f"{name}: there is no such set{did_you_mean(kind, _SETS) or '; there are ' + ', '.join(_SETS)}"
         )
-    (write, suffix), folder = _SETS[kind], cache_folder("generated") / f"{kind}-{_VERSION}"
+    write, suffix = _SETS[kind]
+    folder = cache_folder("generated") / f"{kind}-{_VERSION}"
     with FileLock(folder / ".lock"):
         if not (folder / "data.yaml").exists():
             for seed, (part, count) in enumerate((("train", 600), ("valid", 150))):

@@ -51,7 +51,9 @@ class LabelReader:
 
     def mot(self, path: Path, is_one_class: bool) -> Labels:
         """Every frame is labelled. Pixels count from 1."""
-        rows, (width, height), beyond = defaultdict[int, list[Sequence[float]]](list), self.source.size, []
+        rows = defaultdict[int, list[Sequence[float]]](list)
+        width, height = self.source.size
+        beyond = []
         for place, values in read_numbers(path, self.problems):
             if len(values) < 6:
                 self.problems.error(
@@ -144,7 +146,8 @@ class LabelReader:
                         path, f"the category {category} is not among the names, so its boxes are left out"
                     )
                     continue
-                (number, image), (left, top, w, h) = images[note["image_id"]], map(float, note["bbox"])
+                number, image = images[note["image_id"]]
+                left, top, w, h = map(float, note["bbox"])
                 width, height = (image["width"], image["height"]) if "width" in image else self._size_of(number)
                 box = (left + w / 2) / width, (top + h / 2) / height, w / width, h / height
                 rest = kinds[note["category_id"]], float(note.get("track_id", NO_TRACK)), bool(note.get("iscrowd"))

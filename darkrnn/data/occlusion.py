@@ -41,7 +41,8 @@ class Occlusion(Source):
     def __init__(self, name: str) -> None:
         match = OCCLUSION.fullmatch(name)
         assert match
-        self.name, self._seeds = name, range(int(match[1]), int(match[2] or match[1]) + 1)
+        self.name = name
+        self._seeds = range(int(match[1]), int(match[2] or match[1]) + 1)
         if not 0 < len(self._seeds) <= _MOST_CLIPS:
             raise DarkrnnError(f"{name}: write occlusion:FIRST-LAST for 1 to {_MOST_CLIPS} seeds")
         self.count = len(self._seeds) * CLIP_FRAMES
@@ -56,7 +57,8 @@ class Occlusion(Source):
 
     def read(self, number: int, zoom: int = _ZOOM) -> np.ndarray:
         clip, step = divmod(number - 1, CLIP_FRAMES)
-        scene, image = _scene(self._seeds[clip]), _ground(self._seeds[clip], zoom).copy()
+        scene = _scene(self._seeds[clip])
+        image = _ground(self._seeds[clip], zoom).copy()
         for outline, colour in zip(scene.outlines, scene.colours):
             cv2.fillConvexPoly(image, outline[step] * zoom - 8, colour, shift=4)
         left, right, colour = scene.cover
@@ -77,7 +79,9 @@ def _scene(seed: int) -> _Scene:
     lanes = rng.permutation(3)[: rng.integers(2, 4)]  # shapes start at different heights
     labels, outlines = np.zeros((CLIP_FRAMES, len(lanes), LABEL_COLUMNS)), []
     for track, lane in enumerate(lanes):
-        kind, side, rightward = rng.integers(len(NAMES)), rng.uniform(16, 22), rng.random() < 0.5
+        kind = rng.integers(len(NAMES))
+        side = rng.uniform(16, 22)
+        rightward = rng.random() < 0.5
         x = rng.uniform(side / 2, (left if rightward else WIDTH - left - breadth) - side)
         start = np.array([x if rightward else WIDTH - x, (lane + rng.uniform(0.4, 0.6)) * HEIGHT / 3])
         speed = np.array([rng.uniform(2.5, 4) * (1 if rightward else -1), rng.uniform(-0.5, 0.5)])
@@ -85,7 +89,8 @@ def _scene(seed: int) -> _Scene:
         centres = (
             side / 2 + room - abs((start - side / 2 + speed * np.arange(CLIP_FRAMES)[:, None]) % (2 * room) - room)
         )
-        labels[:, track, :2], labels[:, track, 2:] = centres / canvas, (*side / canvas, kind, track + 1, 0)
+        labels[:, track, :2] = centres / canvas
+        labels[:, track, 2:] = (*side / canvas, kind, track + 1, 0)
         outlines.append(np.round(16 * (centres[:, None] + side * _OUTLINES[kind])).astype(np.int32))
     hues = np.stack([rng.integers(180, size=3), rng.integers(130, 230, 3), rng.integers(210, 256, 3)], axis=1)
     colours = cv2.cvtColor(hues[None].astype(np.uint8), cv2.COLOR_HSV2BGR)[0].tolist()

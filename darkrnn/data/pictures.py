@@ -95,7 +95,8 @@ class Crop:
     def draw(cls, s: Settings, rng: np.random.Generator) -> Self:
         least = s.min_crop or min(s.width, s.height)
         side = rng.uniform(least, max(s.max_crop or 2 * least, least))
-        angle, mirror = math.radians(rng.uniform(-s.angle, s.angle)), -1 if s.flip and rng.random() < 0.5 else 1
+        angle = math.radians(rng.uniform(-s.angle, s.angle))
+        mirror = -1 if s.flip and rng.random() < 0.5 else 1
         return cls(side, either_way(rng, s.aspect), angle, rng.uniform(-1, 1, 2), mirror, Look.draw(s, rng))
 
     def apply(self, image: np.ndarray, size: tuple[int, int], seed: object) -> np.ndarray:

@@ -37,11 +37,9 @@ class Problems:
         if self._tell:
             for problem in self.found:
                 self._tell(f"{'error' if problem.fatal else 'warning'}: {problem}")
-            errors, self.told, self.found = (
-                sum(problem.fatal for problem in self.found),
-                self.told + len(self.found),
-                {},
-            )
+            errors = sum(problem.fatal for problem in self.found)
+            self.told = self.told + len(self.found)
+            self.found = {}
             if errors:
                 raise DarkrnnError(f"the data has {errors} error{'s' * (errors > 1)}, so train would refuse it")
         for fatal in (False, True):

@@ -69,7 +69,8 @@ class DetectionSampler:
     def chunks(self, update: int, own: range | None = None) -> list[Chunk]:
         own = own or range(self.settings.streams)
         s, (run, within) = self.settings, divmod(update, self.updates_per_run)
-        size, lanes = self._size_at(run * self.updates_per_run), self._lanes_at(run * self.updates_per_run)
+        size = self._size_at(run * self.updates_per_run)
+        lanes = self._lanes_at(run * self.updates_per_run)
         lane_of = [number * lanes // s.subdivisions for number in range(s.subdivisions)]
         chunks = []
         for number, lane in enumerate(lane_of):
@@ -101,7 +102,8 @@ class DetectionSampler:
 
     def _plan_run(self, run: int, lane: int, stream: int, windows: int) -> list[tuple[_Shot, int]]:
         """For each window: its shot, and the step of that shot at which it begins."""
-        rng, steps = np.random.default_rng([self.seed, _SHOTS, run, lane, stream]), self.settings.time_steps
+        rng = np.random.default_rng([self.seed, _SHOTS, run, lane, stream])
+        steps = self.settings.time_steps
         plan: list[tuple[_Shot, int]] = []
         while len(plan) < windows:
             shot = self._shot(rng, int(rng.integers(len(self._labelled))), (windows - len(plan)) * steps)

@@ -70,7 +70,8 @@ class VideoFile(Source):
     def __init__(self, path: Path) -> None:
         self.name, self.path, capture = str(path), path, _capture(path)
         found, image = capture.read()
-        claimed, self.rate = capture.get(cv2.CAP_PROP_FRAME_COUNT), sane_rate(capture.get(cv2.CAP_PROP_FPS))
+        claimed = capture.get(cv2.CAP_PROP_FRAME_COUNT)
+        self.rate = sane_rate(capture.get(cv2.CAP_PROP_FPS))
         capture.release()
         if not found:
             raise DarkrnnError(f"{path}: this is not a video that can be read; convert it to H.264 in .mp4")
@@ -93,7 +94,10 @@ class VideoFile(Source):
 
     def frames(self, wanted: range | None = None) -> Generator[Frame, None, None]:
         """Decodes from the start, since seeking lands on the wrong frame in many files."""
-        first, capture, number, time = wanted.start if wanted else 1, _capture(self.path), 0, -math.inf
+        first = wanted.start if wanted else 1
+        capture = _capture(self.path)
+        number = 0
+        time = -math.inf
         try:
             while (not wanted or number + 1 < wanted.stop) and capture.grab():
                 number += 1
@@ -134,7 +138,8 @@ class ImageFiles(Source):
                 problems.error(self.file_of(number), "this is not an image that can be read; mend or remove it")
         backward = [number for number, step in zip(numbers[1:], self.steps(numbers)) if step is not None and step <= 0]
         if backward and self.places and in_order:
-            name, cut = self.file_of(backward[0]).name, f"a clip is cut at each of {len(backward)} such lines"
+            name = self.file_of(backward[0]).name
+            cut = f"a clip is cut at each of {len(backward)} such lines"
             problems.warn(
                 self.places[backward[0] - 1], f"{name} is out of order, so {cut}; sort the list if these are frames"
             )

@@ -57,7 +57,8 @@ def read_table(
     """
     if path.suffix.lower() in (".npz", ".npy"):
         return _from_arrays(path, per_step, (steps, len(columns.get("variables", ())) // steps))
-    rows, marks = read_cells(path), {"sequence", *map(str.lower, columns.get("variables", ()))}
+    rows = read_cells(path)
+    marks = {"sequence", *map(str.lower, columns.get("variables", ()))}
     found = next((row for row in islice(rows, _MOST_TITLES) if marks & set(map(str.lower, row[1]))), None)
     if not found:
         needed = f"a column named {columns.get('variables', ['sequence'])[0]}"
@@ -98,7 +99,9 @@ class _Header:
     """Which columns hold what."""
 
     def __init__(self, place: str, titles: list[str], given: Mapping[str, Sequence[str]]) -> None:
-        self.place, self.titles, self.names = place, titles, [title.lower() for title in titles]
+        self.place = place
+        self.titles = titles
+        self.names = [title.lower() for title in titles]
         if repeated := next((name for name in self.names if name and self.names.count(name) > 1), None):
             raise DarkrnnError(f"{place}: two columns are named {repeated}; rename one")
         self.has_events = any(name.lower() in self.names for name in given.get("variables", ()))
@@ -154,7 +157,8 @@ def _from_csv(path: Path, header: _Header, rows: Iterator[tuple[int, list[str]]]
         problems.settle()
         raise DarkrnnError(f"{path}: there are no rows below the header")
     lines, steps, labels, values = zip(*(row for group in groups.values() for row in group))
-    numbers, lengths = np.array(values, np.float32)[:, len(header.step) :], [len(group) for group in groups.values()]
+    numbers = np.array(values, np.float32)[:, len(header.step) :]
+    lengths = [len(group) for group in groups.values()]
     return Table(
         path,
         features=numbers[:, len(header.weight) :],
@@ -213,7 +217,9 @@ def _from_arrays(path: Path, per_step: bool, event: tuple[int, int]) -> Table:
             array[present].reshape(present.sum(), -1) if has_steps else array.reshape(count, -1).repeat(lengths, axis=0)
         )
 
-    features, y, weights = by_row(x, True).astype(np.float32), arrays.get("labels"), arrays.get("weights")
+    features = by_row(x, True).astype(np.float32)
+    y = arrays.get("labels")
+    weights = arrays.get("weights")
     if not np.isfinite(features).all():
         raise DarkrnnError(
             f"{path}: the inputs hold NaN or infinity; fill those in, or give lengths if they are padding"

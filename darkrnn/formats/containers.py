@@ -92,9 +92,13 @@ def read_zenu(path: Path) -> Tensors:
 
     def entry() -> tuple[str, np.ndarray]:
         name = take(number(), "u1").tobytes().decode()
-        shape, strides, count = take(number(), "<u8").tolist(), take(number(), "<u8").tolist(), number()
+        shape = take(number(), "<u8").tolist()
+        strides = take(number(), "<u8").tolist()
+        count = number()
         is_single = raw[place + 4 * count :][:11] == struct.pack("<Q3s", 3, b"f32")  # the type follows the data
-        data, kind, offset = take(count, "<f4" if is_single else "<f8"), take(number(), "u1").tobytes(), number()
+        data = take(count, "<f4" if is_single else "<f8")
+        kind = take(number(), "u1").tobytes()
+        offset = number()
         reach = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
         if (
             kind not in (b"f32", b"f64")

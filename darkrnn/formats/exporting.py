@@ -21,7 +21,9 @@ _TOLERANCE = 1e-2  # of the largest output; beyond it the fault is not rounding
 
 def as_onnx(files: Files, network: Network, boxes: bool) -> tuple[bytes, str]:
     """And a line about its check."""
-    architecture, notes, heads = files.architecture, read_notes(files), files.architecture.detection_heads
+    architecture = files.architecture
+    notes = read_notes(files)
+    heads = files.architecture.detection_heads
     metadata: dict[str, object] = {
         "input_size": user_shape(architecture.input_shape),
         **{key: notes[key] for key in ("vocabulary", "features", "targets") if key in notes},
@@ -51,7 +53,8 @@ def as_tensors(files: Files, suffix: str, naming: str | None, zenu_gru: str | No
             np.concatenate([values.ravel() for values in gathered(cudnn_layout(architecture)).values()]),
         )
         return buffer.getvalue()
-    naming, modules = naming or ("darkrnn" if obstacle(architecture) else "pytorch"), notes.pop("modules", {})
+    naming = naming or ("darkrnn" if obstacle(architecture) else "pytorch")
+    modules = notes.pop("modules", {})
     modules = (
         modules if modules.get("naming") == naming else {}
     )  # an imported model goes out under the names that it came with

@@ -60,7 +60,9 @@ def _own_note(text: str) -> dict[str, Any]:
 def _from_tensors(
     path: Path, tensors: Tensors, known: dict[str, Any], activations: Sequence[str], zenu_gru: str | None
 ) -> Imported:
-    text, notes, naming = known.get("cfg", ""), known.get("notes", {}), naming_of(tensors)
+    text = known.get("cfg", "")
+    notes = known.get("notes", {})
+    naming = naming_of(tensors)
     if text and set(tensors) == set(architecture_of(text, path).tensors):
         naming, prefixes = "darkrnn", {}
     else:
@@ -87,7 +89,8 @@ def _from_cudnn(path: Path, cfg: Path | None) -> Imported:
         raise DarkrnnError(
             f"{path}: a packed vector has no shapes; give --cfg with the [recurrent] layer that it is for"
         )
-    vector, layout = read_npz(path)[0]["x"].ravel(), cudnn_layout(architecture_of(text := read_text(cfg), path))
+    vector = read_npz(path)[0]["x"].ravel()
+    layout = cudnn_layout(architecture_of(text := read_text(cfg), path))
     sizes = [math.prod(shape_of(parts)) for parts in layout.values()]
     if sum(sizes) != len(vector):
         raise DarkrnnError(f"{path}: {cfg} needs {sum(sizes)} values, but the vector has {len(vector)}; check its keys")

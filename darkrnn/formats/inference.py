@@ -87,10 +87,8 @@ def _cells(tensors: Mapping[str, np.ndarray], path: Path) -> Iterator[Module]:
     for name in sorted(tensors, key=natural_order):
         if not (match := re.fullmatch(_FIRST_MATRIX[naming], name)):
             continue
-        first, hidden = (
-            tensors[name],
-            tensors.get(re.sub("_input$", "_hidden", name) if naming == "zenu" else f"{match[1]}weight_hh_l0"),
-        )
+        first = tensors[name]
+        hidden = tensors.get(re.sub("_input$", "_hidden", name) if naming == "zenu" else f"{match[1]}weight_hh_l0")
         if hidden is None or {first.ndim, hidden.ndim} != {2} or len(hidden) / hidden.shape[1] not in _CELLS:
             raise DarkrnnError(
                 f"{path}: {name} has no hidden matrix of (1, 3 or 4 x H, H) beside it; save the whole state dict"

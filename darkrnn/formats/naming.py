@@ -55,7 +55,9 @@ def layout_of(
         raise DarkrnnError(
             f"{naming} has nothing like {blocking}; export it to .safetensors, under darkrnn's own names"
         )
-    modules, layout, seen = [layer for layer in architecture.layers if layer.tensors], Layout(), Counter[str]()
+    modules = [layer for layer in architecture.layers if layer.tensors]
+    layout = Layout()
+    seen = Counter[str]()
     for layer in modules:
         kind = {"connected": "linear", "embedding": "embedding"}.get(layer.kind, "rnn")
         seen[kind] += 1

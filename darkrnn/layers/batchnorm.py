@@ -1,13 +1,7 @@
 from collections.abc import Sequence
 
 from darkrnn.backends.operands import Array
-from darkrnn.layers.base import (
-    Arrays,
-    Layer,
-    Saved,
-    Shape,
-    section,
-)
+from darkrnn.layers.base import Arrays, Layer, Saved, Shape, section
 from darkrnn.layers.normalization import Normalization
 from darkrnn.layers.parameter import Parameter, Tensor
 from darkrnn.layers.run import Run

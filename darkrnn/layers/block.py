@@ -32,7 +32,9 @@ class Block:
 
     def __init__(self, recipe: Recipe, channels: int, filters: int, names: Sequence[str] = ("",)) -> None:
         self.recipe, self.names, self.activation = recipe, names, recipe.activation
-        self.window, site, rows = recipe.window or Window(), recipe.site, len(names) * filters
+        self.window = recipe.window or Window()
+        site = recipe.site
+        rows = len(names) * filters
         start: float | str = site.init
         if site.init == "darknet" and recipe.window:
             start = 1.0 if self.activation.startswith("normalize") else "he" if site.dialect == PJREDDIE else start
@@ -62,7 +64,9 @@ class Block:
         return math.prod(self.weights.shape)
 
     def tensors(self, name: str = "") -> list[Tensor]:
-        part, prefix, is_matrix = self.names.index(name), name and f"{name}.", self.recipe.window is None
+        part = self.names.index(name)
+        prefix = name and f"{name}."
+        is_matrix = self.recipe.window is None
         biases = [Tensor(f"{prefix}biases", self.biases, part)]
         weights = [Tensor(f"{prefix}weights", self.weights, part, matrix=is_matrix)]
         statistics = self.normalization.tensors(prefix, part) if self.normalization else []

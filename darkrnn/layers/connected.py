@@ -3,23 +3,11 @@ from dataclasses import dataclass
 
 from darkrnn.backends.operands import Array
 from darkrnn.chunk import OneHot
-from darkrnn.layers.base import (
-    INPUT,
-    Arrays,
-    Layer,
-    Saved,
-    Shape,
-    activation_option,
-    flattened,
-    section,
-    unflattened,
-)
+from darkrnn.layers.base import INPUT, Arrays, Layer, Saved, Shape, activation_option, flattened, section, unflattened
 from darkrnn.layers.block import Block, Recipe
 from darkrnn.layers.embedding import Embedding
 from darkrnn.layers.run import Run
-from darkrnn.layers.sliding import (
-    width_option,
-)
+from darkrnn.layers.sliding import width_option
 from darkrnn.options import LayerRef, option
 
 

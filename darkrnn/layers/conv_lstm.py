@@ -4,20 +4,11 @@ from dataclasses import dataclass
 
 from darkrnn.backends.activations import ACTIVATIONS
 from darkrnn.backends.operands import LstmRules
-from darkrnn.layers.base import (
-    Shape,
-    activation_option,
-    section,
-)
+from darkrnn.layers.base import Shape, activation_option, section
 from darkrnn.layers.block import Recipe
 from darkrnn.layers.cells.lstm import BottleneckCell, LstmCell, LstmOptions
 from darkrnn.layers.recurrence import CellLayer
-from darkrnn.layers.sliding import (
-    KernelOptions,
-    check_groups,
-    check_keeps_size,
-    width_option,
-)
+from darkrnn.layers.sliding import KernelOptions, check_groups, check_keeps_size, width_option
 from darkrnn.options import ALEXEYAB, option
 
 # What Darknet's GPU code, which trained every published model, makes of lstm_activation: in g, and in h'.

@@ -3,15 +3,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from darkrnn.backends.operands import Array
-from darkrnn.layers.base import (
-    INPUT,
-    Arrays,
-    Layer,
-    Saved,
-    Shape,
-    activation_option,
-    section,
-)
+from darkrnn.layers.base import INPUT, Arrays, Layer, Saved, Shape, activation_option, section
 from darkrnn.layers.block import Block, Recipe
 from darkrnn.layers.run import Run
 from darkrnn.layers.sliding import (

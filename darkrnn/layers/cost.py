@@ -4,14 +4,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from darkrnn.backends.operands import Array
-from darkrnn.layers.base import (
-    Arrays,
-    Head,
-    Saved,
-    Shape,
-    section,
-    unflattened,
-)
+from darkrnn.layers.base import Arrays, Head, Saved, Shape, section, unflattened
 from darkrnn.layers.run import Run
 from darkrnn.layers.softmax import Softmax
 from darkrnn.options import option
@@ -57,7 +50,8 @@ class Cost(Head):
         if kind == "l1":
             losses, slope = abs(error), xp.sign(error)
         elif kind == "smooth":
-            losses, slope = xp.where(abs(error) < 1, error * error, 2 * abs(error) - 1), xp.clip(error, -1, 1)
+            losses = xp.where(abs(error) < 1, error * error, 2 * abs(error) - 1)
+            slope = xp.clip(error, -1, 1)
         else:
             losses, slope = error * error, error
         scale = run.row_mask(weights)

@@ -3,19 +3,10 @@ from dataclasses import dataclass
 
 from darkrnn.backends.operands import Window
 from darkrnn.cfg import Section
-from darkrnn.layers.base import (
-    Shape,
-    activation_option,
-    section,
-)
+from darkrnn.layers.base import Shape, activation_option, section
 from darkrnn.layers.block import Recipe
 from darkrnn.layers.rnn import Rnn
-from darkrnn.layers.sliding import (
-    KernelOptions,
-    check_groups,
-    check_keeps_size,
-    width_option,
-)
+from darkrnn.layers.sliding import KernelOptions, check_groups, check_keeps_size, width_option
 from darkrnn.options import ALEXEYAB, PJREDDIE, option
 
 
@@ -42,7 +33,11 @@ class ConvolutionalRnn(Rnn):
     def build(self, inputs: Sequence[Shape]) -> Shape:
         (shape,), o = inputs, self.options
         if self.site.dialect == PJREDDIE:
-            window, hidden, output = Window(3, padding=2), o.hidden_filters, o.output_filters
+            window = Window(3, padding=2)
+            hidden = o.hidden_filters
+            output = o.output_filters
+            for key in sorted({"size", "stride", "padding", "dilation", "groups"} & self.site.section.entries.keys()):
+                self.warn(f"{key} has no effect in pjreddie's [crnn], whose kernels are 3x3", key)
         else:
             window, hidden, output = o.window, o.hidden, o.output
         check_keeps_size(self, shape, window)

@@ -5,13 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from darkrnn.backends.operands import Array
-from darkrnn.layers.base import (
-    Arrays,
-    Layer,
-    Saved,
-    Shape,
-    section,
-)
+from darkrnn.layers.base import Arrays, Layer, Saved, Shape, section
 from darkrnn.layers.run import Run
 from darkrnn.options import option
 
@@ -42,7 +36,8 @@ class Crop(Layer):
         (top, left), mirror = spare // 2, 1
         if run.training:
             rng = np.random.default_rng([run.seed, self.index])
-            (top, left), mirror = rng.integers(spare + 1), -1 if o.flip and rng.random() < 0.5 else 1
+            top, left = rng.integers(spare + 1)
+            mirror = -1 if o.flip and rng.random() < 0.5 else 1
         part = np.s_[:, top : top + o.crop_height, left : left + o.crop_width]
         y = x[part][:, :, ::mirror]
         return y if o.noadjust else 2 * y - 1, (x.shape, part, mirror)

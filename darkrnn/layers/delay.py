@@ -4,18 +4,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from darkrnn.backends.operands import Array
-from darkrnn.layers.base import (
-    Arrays,
-    Layer,
-    Saved,
-    Shape,
-    section,
-)
+from darkrnn.layers.base import Arrays, Layer, Saved, Shape, section
 from darkrnn.layers.recurrence import chosen
 from darkrnn.layers.run import Run
-from darkrnn.layers.sliding import (
-    MOST_CHANNELS,
-)
+from darkrnn.layers.sliding import MOST_CHANNELS
 from darkrnn.options import LayerRef, option
 
 

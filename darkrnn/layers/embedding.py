@@ -3,20 +3,10 @@ from dataclasses import dataclass
 
 from darkrnn.backends.operands import Array
 from darkrnn.chunk import OneHot
-from darkrnn.layers.base import (
-    Arrays,
-    Layer,
-    Saved,
-    Shape,
-    flattened,
-    section,
-    unflattened,
-)
+from darkrnn.layers.base import Arrays, Layer, Saved, Shape, flattened, section, unflattened
 from darkrnn.layers.parameter import Parameter, Tensor
 from darkrnn.layers.run import Run
-from darkrnn.layers.sliding import (
-    width_option,
-)
+from darkrnn.layers.sliding import width_option
 
 
 @section("embedding")

@@ -1,16 +1,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from darkrnn.layers.base import (
-    Shape,
-    section,
-)
+from darkrnn.layers.base import Shape, section
 from darkrnn.layers.block import Recipe
 from darkrnn.layers.cells.gru import GruCell
 from darkrnn.layers.recurrence import CellLayer
-from darkrnn.layers.sliding import (
-    width_option,
-)
+from darkrnn.layers.sliding import width_option
 from darkrnn.options import ALEXEYAB, PJREDDIE, option
 
 _ORDERS = {ALEXEYAB: "Uz Ur Uh Wz Wr Wh", PJREDDIE: "Wz Wr Wh Uz Ur Uh"}

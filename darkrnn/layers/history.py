@@ -2,11 +2,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from darkrnn.backends.operands import Array
-from darkrnn.layers.base import (
-    Saved,
-    Shape,
-    section,
-)
+from darkrnn.layers.base import Saved, Shape, section
 from darkrnn.layers.recurrence import Carried, Cell, CellLayer
 from darkrnn.layers.run import Run
 from darkrnn.options import ALEXEYAB, option

@@ -4,21 +4,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from darkrnn.backends.operands import Array
-from darkrnn.layers.base import (
-    Arrays,
-    Layer,
-    Saved,
-    Shape,
-    section,
-)
+from darkrnn.layers.base import Arrays, Layer, Saved, Shape, section
 from darkrnn.layers.run import Run
-from darkrnn.layers.sliding import (
-    FixedFilter,
-    PoolOptions,
-    antialiasing_option,
-    slid,
-    width_option,
-)
+from darkrnn.layers.sliding import FixedFilter, PoolOptions, antialiasing_option, slid, width_option
 from darkrnn.options import ALEXEYAB, option
 
 

@@ -47,7 +47,8 @@ class Normalization:
         frames = run.flags.has_input.reshape(groups, -1)
         counts = frames.sum(axis=1, keepdims=True) * x.shape[1] * x.shape[2] * run.training
         if counts.max() <= 1:  # one value has no spread
-            mean, inverse = self.mean.value[None], self._stored_inverse_deviation()[None]
+            mean = self.mean.value[None]
+            inverse = self._stored_inverse_deviation()[None]
             share = backend.zeros((1, 1))
         else:
             if run.flags.padded:
@@ -62,7 +63,8 @@ class Normalization:
             self._remember(mean, variance, counts, run)
             if stored is not None:
                 use = backend.from_host(enough)
-                mean, inverse = use * mean + (1 - use) * stored[0], use * inverse + (1 - use) * stored[1]
+                mean = use * mean + (1 - use) * stored[0]
+                inverse = use * inverse + (1 - use) * stored[1]
             share = backend.from_host(enough / np.maximum(counts, 1))
         gain = self.scales.value * inverse
         affine = Affine(gain, self.biases.value - gain * mean)
@@ -97,7 +99,8 @@ class Normalization:
         """Moves the stored statistics toward each group's in turn. The stored variance is the unbiased one."""
         enough = counts > 1
         weights = enough * self._momentum * (1 - self._momentum) ** (enough.sum() - enough.cumsum(axis=0))
-        kept, unbiased = float(1 - weights.sum()), weights * counts / np.maximum(counts - 1, 1)
+        kept = float(1 - weights.sum())
+        unbiased = weights * counts / np.maximum(counts - 1, 1)
         self.mean.assign(kept * self.mean.value + (run.backend.from_host(weights) * mean).sum(axis=0))
         self.variance.assign(kept * self.variance.value + (run.backend.from_host(unbiased) * variance).sum(axis=0))
 

@@ -7,14 +7,7 @@ import numpy as np
 
 from darkrnn.backends.operands import Array
 from darkrnn.chunk import OneHot
-from darkrnn.layers.base import (
-    Arrays,
-    Layer,
-    Saved,
-    Shape,
-    flattened,
-    unflattened,
-)
+from darkrnn.layers.base import Arrays, Layer, Saved, Shape, flattened, unflattened
 from darkrnn.layers.block import Block, Gates, add_filter_gradients, tensors_in_order
 from darkrnn.layers.run import Run
 
@@ -74,7 +67,8 @@ class Recurrence(NamedTuple):
         for t in reversed(self._order(run)):
             dafter, onward = dstate, len(tape) > 1 or run.steps == 1
             if self._skips_padding(run):
-                dafter, onward = chosen(run.flags.has_input[t], dstate, zeros, run), True
+                dafter = chosen(run.flags.has_input[t], dstate, zeros, run)
+                onward = True
             step_dy = dy[t * streams : (t + 1) * streams]
             dstep, dbefore = self.cell.step_gradient(step_dy, dafter, tape.pop(), run.at(t), onward)
             dstate = chosen(run.flags.has_input[t], dbefore, dstate, run) if self._skips_padding(run) else dbefore
@@ -119,7 +113,9 @@ class CellLayer(Layer):
 
     def use(self, cell: Cell, shape: Shape, order: str, more: Sequence[Block] = ()) -> None:
         """`order` names the blocks as the weights file holds them."""
-        self.recurrence, self.input_shape, blocks = Recurrence(cell, str(self.index)), shape, [*cell.blocks, *more]
+        self.recurrence = Recurrence(cell, str(self.index))
+        self.input_shape = shape
+        blocks = [*cell.blocks, *more]
         self.tensors = tensors_in_order(blocks, order.split())
         self.multiply_adds = sum(block.size for block in blocks) * (1 if self.flattens else shape.height * shape.width)
         self.resizable = not self.flattens

@@ -4,15 +4,7 @@ from dataclasses import dataclass
 from darkrnn.backends.activations import ACTIVATIONS
 from darkrnn.backends.operands import Array, LstmRules
 from darkrnn.chunk import OneHot
-from darkrnn.layers.base import (
-    Arrays,
-    Layer,
-    Saved,
-    Shape,
-    flattened,
-    section,
-    unflattened,
-)
+from darkrnn.layers.base import Arrays, Layer, Saved, Shape, flattened, section, unflattened
 from darkrnn.layers.block import Recipe, tensors_in_order
 from darkrnn.layers.cells.elman import ElmanCell
 from darkrnn.layers.cells.gru import GruCell
@@ -20,9 +12,7 @@ from darkrnn.layers.cells.lstm import LstmCell, LstmOptions
 from darkrnn.layers.recurrence import Cell, Recurrence
 from darkrnn.layers.reduce_time import last_steps, last_steps_gradient
 from darkrnn.layers.run import Run
-from darkrnn.layers.sliding import (
-    width_option,
-)
+from darkrnn.layers.sliding import width_option
 from darkrnn.options import option
 
 _ORDER = [
@@ -93,7 +83,8 @@ class Recurrent(Layer):
         return LstmCell(recipe, channels, o.output, LstmOptions(LstmRules(o.activation, o.activation)))
 
     def forward(self, inputs: Arrays, run: Run) -> tuple[Array, Saved]:
-        x, tape = inputs[0] if isinstance(inputs[0], OneHot) else flattened(inputs[0]), []
+        x = inputs[0] if isinstance(inputs[0], OneHot) else flattened(inputs[0])
+        tape = []
         for depth, directions in enumerate(self.stack):
             x = self._dropped(x, depth, run)
             ys, saved = zip(*(direction.forward(x, run) for direction in directions))

@@ -4,14 +4,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from darkrnn.backends.operands import Array
-from darkrnn.layers.base import (
-    Arrays,
-    Layer,
-    Saved,
-    Shape,
-    section,
-    unflattened,
-)
+from darkrnn.layers.base import Arrays, Layer, Saved, Shape, section, unflattened
 from darkrnn.layers.run import Run
 from darkrnn.options import option
 

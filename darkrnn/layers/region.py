@@ -7,12 +7,7 @@ import numpy as np
 from darkrnn import boxes
 from darkrnn.backends.activations import logistic
 from darkrnn.backends.operands import Array
-from darkrnn.layers.base import (
-    Arrays,
-    Saved,
-    Shape,
-    section,
-)
+from darkrnn.layers.base import Arrays, Saved, Shape, section
 from darkrnn.layers.heads.base import BOX_ENTRIES, OBJECTNESS, DetectionHead, DetectionOptions
 from darkrnn.layers.heads.targets import Targets, centred, rounds
 from darkrnn.layers.run import Run
@@ -74,7 +69,8 @@ class Region(DetectionHead):
 
     def loss(self, y: Array, saved: Saved, truth: np.ndarray, weights: np.ndarray, run: Run) -> tuple[Array, Array]:
         o, predictions = self.options, self.predictions(y, saved)
-        targets, predicted = Targets(truth, weights, predictions.shape[1:3]), self.all_boxes(predictions, run)
+        targets = Targets(truth, weights, predictions.shape[1:3])
+        predicted = self.all_boxes(predictions, run)
         entries = predictions.reshape(-1, self.entries)
         delta = run.backend.zeros(entries.shape)
         is_background = (targets.best_overlaps(predicted, run)[0] <= o.thresh) & ~targets.excused(predicted, run)
@@ -93,7 +89,8 @@ class Region(DetectionHead):
         self, delta: Array, entries: Array, predicted: Array, targets: Targets, chosen: Any, run: Run
     ) -> None:
         o, xp, backend = self.options, run.xp, run.backend
-        rows, cells = backend.from_host(targets.rows[chosen]), backend.indices(targets.places[chosen])
+        rows = backend.from_host(targets.rows[chosen])
+        cells = backend.indices(targets.places[chosen])
         anchors = backend.from_host(self.anchors / targets.grid)
         shapes = anchors[None] if o.bias_match else predicted[cells][..., 2:]
         slots = boxes.iou(centred(shapes, xp), centred(rows[:, None, 2:4], xp), xp).argmax(axis=1)

@@ -5,19 +5,9 @@ from typing import ClassVar
 import numpy as np
 
 from darkrnn.backends.operands import Array
-from darkrnn.layers.base import (
-    Arrays,
-    Layer,
-    Saved,
-    Shape,
-    SizeClash,
-    section,
-    unflattened,
-)
+from darkrnn.layers.base import Arrays, Layer, Saved, Shape, SizeClash, section, unflattened
 from darkrnn.layers.run import Run
-from darkrnn.layers.sliding import (
-    MOST_SIZE,
-)
+from darkrnn.layers.sliding import MOST_SIZE
 from darkrnn.options import ALEXEYAB, option
 
 

@@ -5,13 +5,7 @@ from typing import Any
 import numpy as np
 
 from darkrnn.backends.operands import Affine, Array
-from darkrnn.layers.base import (
-    Arrays,
-    Layer,
-    Saved,
-    Shape,
-    section,
-)
+from darkrnn.layers.base import Arrays, Layer, Saved, Shape, section
 from darkrnn.layers.parameter import Parameter, Tensor
 from darkrnn.layers.reduce_time import fixed_sequences
 from darkrnn.layers.run import Run
@@ -29,7 +23,8 @@ class Rescale(Layer):
     def build(self, inputs: Sequence[Shape]) -> Shape:
         self.looks_ahead = self.options.per_step  # it counts steps from the start of whole sequences
         shape = (self.site.time_steps,) * self.options.per_step + (inputs[0].channels,)
-        self.scales, self.offsets = Parameter(shape, 1.0, trained=False), Parameter(shape, 0.0, trained=False)
+        self.scales = Parameter(shape, 1.0, trained=False)
+        self.offsets = Parameter(shape, 0.0, trained=False)
         self.tensors = [Tensor("scales", self.scales), Tensor("offsets", self.offsets)]
         return inputs[0]
 

@@ -4,20 +4,12 @@ from typing import ClassVar
 
 from darkrnn.backends.operands import Array
 from darkrnn.cfg import Section
-from darkrnn.layers.base import (
-    Arrays,
-    Saved,
-    Shape,
-    activation_option,
-    section,
-)
+from darkrnn.layers.base import Arrays, Saved, Shape, activation_option, section
 from darkrnn.layers.block import Block, Recipe
 from darkrnn.layers.cells.elman import ElmanCell
 from darkrnn.layers.recurrence import CellLayer
 from darkrnn.layers.run import Run
-from darkrnn.layers.sliding import (
-    width_option,
-)
+from darkrnn.layers.sliding import width_option
 from darkrnn.options import ALEXEYAB, PJREDDIE, option
 
 
@@ -44,8 +36,11 @@ class Rnn(CellLayer):
         return ALEXEYAB if section.word("hidden") != section.word("output") else None
 
     def build(self, inputs: Sequence[Shape]) -> Shape:
-        o, recipe = self.options, Recipe(self.site, None, self.options.activation, self.options.batch_normalize)
+        o = self.options
+        recipe = Recipe(self.site, None, self.options.activation, self.options.batch_normalize)
         if self.site.dialect == PJREDDIE:
+            if self.site.section.word("hidden") and o.hidden != o.output:
+                self.warn("hidden has no effect in pjreddie's [rnn], whose state is as wide as its output", "hidden")
             self.assemble(recipe, inputs[0], o.output, o.output, o.activation)
         else:
             self.assemble(recipe, inputs[0], o.hidden, o.output, (o.activation, "logistic", "loggy")[o.logistic])

@@ -4,19 +4,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from darkrnn.backends.operands import Array
-from darkrnn.layers.base import (
-    Arrays,
-    Layer,
-    Saved,
-    Shape,
-    section,
-    size_clash,
-)
+from darkrnn.layers.base import Arrays, Layer, Saved, Shape, section, size_clash
 from darkrnn.layers.run import Run
 from darkrnn.layers.slice import within_zeros
-from darkrnn.layers.sliding import (
-    check_groups,
-)
+from darkrnn.layers.sliding import check_groups
 from darkrnn.options import ALEXEYAB, REQUIRED, LayerRef, option
 
 
@@ -53,7 +44,8 @@ class Route(Layer):
         return run.backend.concatenate(inputs, -1), None
 
     def backward(self, dy: Array, saved: Saved, run: Run) -> Arrays:
-        o, parts = self.options, run.xp.split(dy, np.cumsum(self.widths[:-1], dtype=int).tolist(), axis=-1)
+        o = self.options
+        parts = run.xp.split(dy, np.cumsum(self.widths[:-1], dtype=int).tolist(), axis=-1)
         return [
             within_zeros(part, o.group_id * width, o.groups * width, run) for part, width in zip(parts, self.widths)
         ]

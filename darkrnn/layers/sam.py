@@ -2,15 +2,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from darkrnn.backends.operands import Array
-from darkrnn.layers.base import (
-    Arrays,
-    Layer,
-    Saved,
-    Shape,
-    activation_option,
-    section,
-    size_clash,
-)
+from darkrnn.layers.base import Arrays, Layer, Saved, Shape, activation_option, section, size_clash
 from darkrnn.layers.run import Run
 from darkrnn.options import ALEXEYAB, REQUIRED, LayerRef, option
 

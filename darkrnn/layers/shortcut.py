@@ -4,15 +4,7 @@ from typing import Any
 
 from darkrnn.backends.activations import ACTIVATIONS
 from darkrnn.backends.operands import Array
-from darkrnn.layers.base import (
-    Arrays,
-    Layer,
-    Saved,
-    Shape,
-    activation_option,
-    section,
-    size_clash,
-)
+from darkrnn.layers.base import Arrays, Layer, Saved, Shape, activation_option, section, size_clash
 from darkrnn.layers.parameter import Parameter, Tensor
 from darkrnn.layers.run import Run
 from darkrnn.options import ALEXEYAB, PJREDDIE, REQUIRED, LayerRef, option
@@ -94,7 +86,8 @@ class Shortcut(Layer):
         if self.weights and run.learning:
             dweights[0] = run.backend.channel_sums([dy * inputs[0]])
             dweights = dweights if o.weights_type == "per_channel" else dweights.sum(axis=1, keepdims=True)
-            floored, normalization = self._floored(run.xp), ACTIVATIONS[_NORMALIZATIONS[o.weights_normalization]]
+            floored = self._floored(run.xp)
+            normalization = ACTIVATIONS[_NORMALIZATIONS[o.weights_normalization]]
             dfloored = normalization.backward(run.xp, floored.T, dweights.T).T
             self.weights.gradient += dfloored * (floored == self.weights.value)
         return [dy * weights[0], *reversed(dxs)]
@@ -103,7 +96,8 @@ class Shortcut(Layer):
 def _sum(first: Array, second: Array, run: Run) -> Array:
     if first.shape == second.shape:
         return run.backend.add(first, second)
-    (here, there), total = overlap(first.shape[1:], second.shape[1:]), run.backend.empty(first.shape)
+    here, there = overlap(first.shape[1:], second.shape[1:])
+    total = run.backend.empty(first.shape)
     run.backend.copy(total, first)
     run.backend.copy(total[here], run.backend.add(first[here], second[there]))
     return total

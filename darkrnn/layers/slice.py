@@ -2,13 +2,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from darkrnn.backends.operands import Array
-from darkrnn.layers.base import (
-    Arrays,
-    Layer,
-    Saved,
-    Shape,
-    section,
-)
+from darkrnn.layers.base import Arrays, Layer, Saved, Shape, section
 from darkrnn.layers.run import Run
 from darkrnn.options import LayerRef, option
 

@@ -5,19 +5,9 @@ from typing import ClassVar
 import numpy as np
 
 from darkrnn.backends.operands import Array
-from darkrnn.layers.base import (
-    Arrays,
-    Head,
-    Saved,
-    Shape,
-    flattened,
-    section,
-    unflattened,
-)
+from darkrnn.layers.base import Arrays, Head, Saved, Shape, flattened, section, unflattened
 from darkrnn.layers.run import Run
-from darkrnn.layers.sliding import (
-    check_groups,
-)
+from darkrnn.layers.sliding import check_groups
 from darkrnn.options import option
 
 _LEAST_PROBABILITY = 1e-37
@@ -61,7 +51,8 @@ class Softmax(Head):
         weights = np.repeat(weights, len(p) // len(y))
         if truth.size == len(p) and self.classes > 1:  # indices; a negative one is no label
             indices = truth.ravel().astype(np.int64)
-            scale, dx = backend.from_host(weights * (indices >= 0)), backend.empty(p.shape)
+            scale = backend.from_host(weights * (indices >= 0))
+            dx = backend.empty(p.shape)
             true = xp.arange(len(p)), backend.indices(np.maximum(indices, 0))
             xp.multiply(p, scale[:, None], out=dx)
             dx[true] -= scale
@@ -69,5 +60,6 @@ class Softmax(Head):
         else:
             target = backend.from_host(unflattened(truth, y.shape[1:]).reshape(p.shape))
             scale = backend.from_host(weights[:, None])
-            dx, loss = (p - target) * scale, -(scale * target * xp.log(xp.maximum(p, _LEAST_PROBABILITY))).sum()
+            dx = (p - target) * scale
+            loss = -(scale * target * xp.log(xp.maximum(p, _LEAST_PROBABILITY))).sum()
         return loss, self.like_input(dx.reshape(y.shape))

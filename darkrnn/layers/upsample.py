@@ -2,18 +2,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from darkrnn.backends.operands import Array, Window
-from darkrnn.layers.base import (
-    Arrays,
-    Layer,
-    Saved,
-    Shape,
-    section,
-)
+from darkrnn.layers.base import Arrays, Layer, Saved, Shape, section
 from darkrnn.layers.run import Run
-from darkrnn.layers.sliding import (
-    MOST_SIZE,
-    slid,
-)
+from darkrnn.layers.sliding import MOST_SIZE, slid
 from darkrnn.options import option
 
 
@@ -43,7 +34,8 @@ class Upsample(Layer):
     def backward(self, dy: Array, shape: Saved, run: Run) -> Arrays:
         if self.options.stride > 0:
             return [self._scaled(_summed(dy, self.options.stride))]
-        covered, dx = _repeated(self._scaled(dy), -self.options.stride, run), run.backend.zeros(shape)
+        covered = _repeated(self._scaled(dy), -self.options.stride, run)
+        dx = run.backend.zeros(shape)
         dx[:, : covered.shape[1], : covered.shape[2]] = covered
         return [dx]
 

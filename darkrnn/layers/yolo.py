@@ -6,12 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from darkrnn.backends.operands import Affine, Array
-from darkrnn.layers.base import (
-    Arrays,
-    Saved,
-    Shape,
-    section,
-)
+from darkrnn.layers.base import Arrays, Saved, Shape, section
 from darkrnn.layers.heads.base import OBJECTNESS, DetectionHead, DetectionOptions
 from darkrnn.layers.heads.targets import Targets
 from darkrnn.layers.heads.yolo_delta import YoloDelta
@@ -76,8 +71,10 @@ class Yolo(DetectionHead):
 
     def forward(self, inputs: Arrays, run: Run) -> tuple[Array, Saved]:
         (x,), o = inputs, self.options
-        backend, y = run.backend, run.backend.empty(x.shape) if o.new_coords else run.backend.activate(x, "logistic")
-        entries, raw = self.predictions(y), np.s_[...] if o.new_coords else np.s_[..., 2:4]
+        backend = run.backend
+        y = run.backend.empty(x.shape) if o.new_coords else run.backend.activate(x, "logistic")
+        entries = self.predictions(y)
+        raw = np.s_[...] if o.new_coords else np.s_[..., 2:4]
         backend.copy(entries[raw], self.predictions(x)[raw])
         if o.scale_x_y != 1:
             stretch = Affine(backend.from_host([[o.scale_x_y] * 2]), backend.from_host([[(1 - o.scale_x_y) / 2] * 2]))
@@ -101,7 +98,8 @@ class Yolo(DetectionHead):
         return 4 * raw * raw if self.options.new_coords else super().growth(raw, xp)
 
     def loss(self, y: Array, saved: Saved, truth: np.ndarray, weights: np.ndarray, run: Run) -> tuple[Array, Array]:
-        o, work = self.options, YoloDelta(self, self.predictions(y), Targets(truth, weights, y.shape[1:3]), run)
+        o = self.options
+        work = YoloDelta(self, self.predictions(y), Targets(truth, weights, y.shape[1:3]), run)
         delta = work.compute().reshape(y.shape) * run.row_mask(weights)
         if o.iou_loss == "mse":
             loss = run.backend.squared_norm(delta)

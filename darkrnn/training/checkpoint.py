@@ -89,14 +89,17 @@ def load_checkpoint(path: Path, updater: Updater) -> dict[int, Carry]:
         updater.optimizer.first_updates = {
             tensor.parameter: min(max(update, 1), progress.done + 1) for tensor, update in began
         }
-        lanes, streams = dict[int, Carry](), updater.team.share(network.settings.streams)
+        lanes = dict[int, Carry]()
+        streams = updater.team.share(network.settings.streams)
         for name in (
             name for name in arrays if name.startswith("state/") and len(arrays[name]) == network.settings.streams
         ):
             _, lane, key, _ = name.split("/")
             state = lanes.setdefault(int(lane), {})
             state[key] = (*state.get(key, ()), network.backend.from_host(arrays[name][streams]))
-    updater.done, updater.skipped, updater.rate_factor = progress.done, progress.skipped, progress.rate_factor
+    updater.done = progress.done
+    updater.skipped = progress.skipped
+    updater.rate_factor = progress.rate_factor
     network.header = Header(network.header.version, progress.done * network.settings.frames_per_update)
     return lanes
 

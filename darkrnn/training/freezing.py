@@ -24,7 +24,8 @@ def modes_at(layers: Sequence[Layer], update: int, burn_in: int) -> list[Mode]:
         for layer, is_open in zip(layers, open_to_gradients):
             sources = (modes[source] for source in layer.sources if source != INPUT)
             if is_open and not modes[layer.index].propagating and any(m.learning or m.propagating for m in sources):
-                modes[layer.index], changed = modes[layer.index]._replace(propagating=True), True
+                modes[layer.index] = modes[layer.index]._replace(propagating=True)
+                changed = True
     return modes
 
 

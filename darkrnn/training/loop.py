@@ -43,7 +43,11 @@ class Trainer:
     """Every rank runs this in step; the leader alone validates and writes."""
 
     def __init__(self, network: Network, job: Job, folder: Folder, progress: Progress, team: Team) -> None:
-        self.network, self.job, self.folder, self.progress, self.team = network, job, folder, progress, team
+        self.network = network
+        self.job = job
+        self.folder = folder
+        self.progress = progress
+        self.team = team
         self.updater = Updater(network, progress.seed, team)
         self.lanes: dict[int, Carry] = {}
 
@@ -57,7 +61,8 @@ class Trainer:
         if self.team.leads:
             self.job.save_companions(self.folder)
             self.results = Results(self.folder.path / "results.csv", self.job.metrics, progress.done)
-        self._started, self._charted = time.monotonic() - progress.seconds, time.monotonic()
+        self._started = time.monotonic() - progress.seconds
+        self._charted = time.monotonic()
         if progress.last_row:
             self._close_row()
         with closing(
@@ -87,7 +92,8 @@ class Trainer:
             if self.team.leads:
                 self.network.save(self.folder.weights("last"))
             raise Diverged(f"{error}. {self.folder.weights('last')} has the weights before it") from None
-        progress.done, progress.seconds = self.updater.done, time.monotonic() - self._started
+        progress.done = self.updater.done
+        progress.seconds = time.monotonic() - self._started
         progress.last_row = {"iteration": progress.done, "loss": loss, "rate": rate, "seconds": progress.seconds}
         progress.validated = not self._validates_at(progress.done)
 
@@ -119,12 +125,10 @@ class Trainer:
         log.info(
             f"Update {self.updater.done}: " + ", ".join(f"{name} {shown(scores[name])}" for name in self.job.metrics)
         )
-        s, value, best, factor = (
-            self.network.settings,
-            scores[self.job.metrics[0]],
-            self.progress.best,
-            self.updater.rate_factor,
-        )
+        s = self.network.settings
+        value = scores[self.job.metrics[0]]
+        best = self.progress.best
+        factor = self.updater.rate_factor
         score = -math.inf if value is None else value if self.job.larger_is_better else -value
         if best is None or score >= best:
             self.network.save(self.folder.weights("best"), self.updater.average)
@@ -154,7 +158,8 @@ class Trainer:
                 parameter.assign(value)
 
     def _save(self) -> None:
-        self.progress.skipped, self.progress.rate_factor = self.updater.skipped, self.updater.rate_factor
+        self.progress.skipped = self.updater.skipped
+        self.progress.rate_factor = self.updater.rate_factor
         states = states_of(self.updater, self.lanes)
         if self.team.leads:
             save_checkpoint(self.folder.checkpoint, self.progress, self.updater, states)

@@ -71,7 +71,8 @@ class MpiTeam(Team):
             raise DarkrnnError(f"{found}; use the mpiexec of its MPI library, or srun with --mpi=pmi2 or pmix")
         machine = self._world.Split_type(self._mpi.COMM_TYPE_SHARED)
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-        self.local_rank, self.sharing_cores = machine.Get_rank(), machine.allgather(cores).count(cores)
+        self.local_rank = machine.Get_rank()
+        self.sharing_cores = machine.allgather(cores).count(cores)
         self._nccl: tuple[Any, Any] | None = None
         self._is_connected = False
 

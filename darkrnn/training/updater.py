@@ -1,7 +1,7 @@
 """One update: gradients from its passes, clipping, the optimiser's step and the running average."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -41,36 +41,15 @@ class Updater:
     def update(self, chunks: Sequence[Chunk], lanes: dict[int, Carry]) -> Outcome:
         """`lanes` holds each lane's state, and is changed."""
         network, s, number = self.network, self.network.settings, self.done + 1
-        modes, rate = modes_at(network.layers, number, s.burn_in), self.rate_factor * rate_at(s, number)
+        modes = modes_at(network.layers, number, s.burn_in)
+        rate = self.rate_factor * rate_at(s, number)
         learners = [layer for layer in network.layers if modes[layer.index].learning]
-        touched = list(
-            dict.fromkeys(p for layer in learners for p in [*layer.parameters, *layer.borrowed] if p.trained)
-        )
-        for parameter in touched:
-            if parameter.gradient is None:
-                parameter.gradient = network.backend.zeros(parameter.shape)
+        touched = self._with_gradients(learners)
         statistics = [parameter.value for parameter in self._statistics]  # these are replaced, never changed in place
         lanes_before = {lane: dict(state) for lane, state in lanes.items()}
 
-        backend, total = network.backend, self._add_gradients(chunks, lanes, modes)
-        totals = backend.xp.stack([total, backend.from_host(sum(map(self._count_labels, chunks)))])
-        if self.team.size > 1:
-            moved = [
-                t.parameter
-                for layer in network.layers
-                for t in layer.tensors
-                if modes[layer.index].training and t.part == 0 and "rolling" in t.name
-            ]
-            means = [parameter.value / self.team.size for parameter in moved]
-            self.team.sum([totals, *means, *(parameter.gradient for parameter in touched)], backend)
-            for parameter, mean in zip(moved, means):
-                parameter.assign(mean)
-        squares = sum((backend.squared_norm(parameter.gradient) for parameter in touched), backend.zeros((1,)))
-        # The one wait for the device: whether to step at all depends on these.
-        loss, count, squared_norm = backend.to_host(backend.xp.concatenate([totals, squares])).tolist()
-        labelled = round(count)
-
-        if not math.isfinite(loss + squared_norm):
+        loss, labelled, norm = self._totals(self._add_gradients(chunks, lanes, modes), chunks, touched, modes)
+        if not math.isfinite(loss + norm):
             culprit = "" if s.try_fix_nan else self._first_at_fault(chunks, lanes_before, modes, learners)
             for parameter, value in zip(self._statistics, statistics):
                 parameter.assign(value)
@@ -83,19 +62,45 @@ class Updater:
                 )
             self.skipped, labelled = self.skipped + 1, 0
         elif labelled:
-            norm = math.sqrt(squared_norm) / labelled
-            scale = (s.clip_norm / norm if 0 < s.clip_norm < norm else 1.0) / labelled
+            scale = s.clip_norm / norm if 0 < s.clip_norm * labelled < norm else 1 / labelled
 
             def step(parameter: Parameter, factor: float) -> None:
                 self.optimizer.step(parameter, rate * factor, scale, number, labelled)
 
             for layer in learners:
                 layer.update(step, network.backend.xp)
-            self._discard(list(set(touched) - {p for layer in learners for p in layer.parameters}))
+            self._discard(set(touched) - {p for layer in learners for p in layer.parameters})  # of frozen owners
         self.done = number
         network.header = Header(VERSIONS[network.architecture.dialect], number * s.frames_per_update)
         self._update_average()
         return Outcome(loss / labelled if labelled else None, rate)
+
+    def _with_gradients(self, learners: list[Layer]) -> list[Parameter]:
+        """The parameters that these layers add to, once each."""
+        used = (parameter for layer in learners for parameter in [*layer.parameters, *layer.borrowed])
+        touched = [parameter for parameter in dict.fromkeys(used) if parameter.trained]
+        for parameter in touched:
+            if parameter.gradient is None:
+                parameter.gradient = self.network.backend.zeros(parameter.shape)
+        return touched
+
+    def _totals(
+        self, loss: Array, chunks: Sequence[Chunk], touched: list[Parameter], modes: list[Mode]
+    ) -> tuple[float, int, float]:
+        """Sums the gradients over all ranks. Returns the loss, the labelled steps and the gradient's norm."""
+        backend = self.network.backend
+        totals = backend.xp.stack([loss, backend.from_host(sum(map(self._count_labels, chunks)))])
+        if self.team.size > 1:
+            refreshed = (layer for layer in self.network.layers if modes[layer.index].training)
+            moved = dict.fromkeys(t.parameter for layer in refreshed for t in layer.tensors if "rolling" in t.name)
+            means = [parameter.value / self.team.size for parameter in moved]
+            self.team.sum([totals, *means, *(parameter.gradient for parameter in touched)], backend)
+            for parameter, mean in zip(moved, means):
+                parameter.assign(mean)
+        squares = sum((backend.squared_norm(parameter.gradient) for parameter in touched), backend.zeros((1,)))
+        # The one wait for the device: whether to step at all depends on these.
+        total, labelled, squared_norm = backend.to_host(backend.xp.concatenate([totals, squares])).tolist()
+        return total, round(labelled), math.sqrt(squared_norm)
 
     def _add_gradients(
         self, chunks: Sequence[Chunk], lanes: dict[int, Carry], modes: list[Mode], watcher: Watcher | None = None
@@ -133,7 +138,7 @@ class Updater:
                 return f"the gradient of {layer}"
         return f"the loss of {self.network.architecture.heads[-1]}"
 
-    def _discard(self, parameters: list[Parameter]) -> None:
+    def _discard(self, parameters: Iterable[Parameter]) -> None:
         for parameter in parameters:
             parameter.gradient.fill(0)
 

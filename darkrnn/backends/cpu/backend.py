@@ -80,7 +80,9 @@ class CpuBackend(Backend):
             return arrays[0]
         shape = list(arrays[0].shape)
         shape[axis] = sum(array.shape[axis] for array in arrays)
-        whole, start, before = self.empty(shape), 0, (slice(None),) * (axis % len(shape))
+        whole = self.empty(shape)
+        start = 0
+        before = (slice(None),) * (axis % len(shape))
         for array in arrays:
             self.copy(whole[(*before, slice(start, start := start + array.shape[axis]))], array)
         return whole
@@ -115,7 +117,9 @@ class CpuBackend(Backend):
 
     def softmax(self, x: Array, temperature: float) -> Array:
         y, width = self.empty(x.shape), x.shape[-1]
-        rows, block, sharpness = x.size // width, rows_per_task(width), _constant(1 / temperature, 1, 1)
+        rows = x.size // width
+        block = rows_per_task(width)
+        sharpness = _constant(1 / temperature, 1, 1)
         rowwise.softmax(ceil_div(rows, block), y, self._dense(x), sharpness, rows, width, block, scratch=LANES)
         return y
 
@@ -149,7 +153,8 @@ class CpuBackend(Backend):
     def _convolve(
         self, x: Array, filters: Filters, g: Geometry, use: str, bias: Array | None, activation: str
     ) -> Array:
-        method, y = _method(g), self.empty((g.frames, g.out_height, g.out_width, g.filters))
+        method = _method(g)
+        y = self.empty((g.frames, g.out_height, g.out_width, g.filters))
         bias = _constant(0.0, 1, g.filters) if bias is None else self._dense(bias)
         method.convolve(y, self._dense(x), self._packed(filters, g, method, use), bias, CODES[activation], g)
         return y
@@ -194,7 +199,9 @@ class CpuBackend(Backend):
 
     def channel_sums(self, xs: Sequence[Array]) -> Array:
         xs, channels = [self._dense(x) for x in xs], xs[0].shape[-1]
-        addresses, rows, columns = frame_addresses(xs), xs[0][0].size // channels, ceil_div(channels, rowwise.COLUMNS)
+        addresses = frame_addresses(xs)
+        rows = xs[0][0].size // channels
+        columns = ceil_div(channels, rowwise.COLUMNS)
         parts = max(min(16 // columns, len(addresses) * rows // 64), 1)
         sums = np.zeros((parts, channels), np.float32)
         rowwise.sum_rows(
@@ -207,7 +214,8 @@ class CpuBackend(Backend):
             if activation not in CODES:
                 recording.spoil()
             return super().activate(x, activation, affine)
-        y, (gain, shift) = self.empty(x.shape), self._coefficients(affine, 1.0, 1, x.shape[-1])
+        y = self.empty(x.shape)
+        gain, shift = self._coefficients(affine, 1.0, 1, x.shape[-1])
         self._over_runs(normalization.activate, x, len(gain), y, self._dense(x), gain, shift, CODES[activation])
         return y
 
@@ -216,7 +224,9 @@ class CpuBackend(Backend):
     ) -> Array:
         if activation not in CODES or (activation == "linear" and affine is None):
             return super().activation_gradient(dy, x, activation, affine, plus)
-        dx, runs, channels = self.empty(x.shape), max(len(a.gain) if a else 1 for a in (affine, plus)), x.shape[-1]
+        dx = self.empty(x.shape)
+        runs = max(len(a.gain) if a else 1 for a in (affine, plus))
+        channels = x.shape[-1]
         maps = *self._coefficients(affine, 1.0, runs, channels), *self._coefficients(plus, 0.0, runs, channels)
         arrays = dx, self._dense(dy), self._dense(x), *maps
         self._over_runs(normalization.activation_gradient, x, runs, *arrays, CODES[activation])
@@ -230,7 +240,8 @@ class CpuBackend(Backend):
 
     def max_pool(self, x: Array, window: Window) -> Array:
         g = geometry_of(x.shape, x.shape[-1], window)
-        y, lines = self.empty((g.frames, g.out_height, g.out_width, g.channels)), rows_per_task(x[0, 0].size * g.size)
+        y = self.empty((g.frames, g.out_height, g.out_width, g.channels))
+        lines = rows_per_task(x[0, 0].size * g.size)
         pooling.max_pool(ceil_div(g.frames * g.out_height, lines), y, self._dense(x), encode(g), lines)
         return y
 
@@ -241,18 +252,22 @@ class CpuBackend(Backend):
 
     def _over_cells(self, kernel: Any, halves: int, cell: Array, rules: LstmRules, *arrays: Array | int) -> None:
         """0 stands for an array that these halves do not touch."""
-        width, dense = cell.shape[-1], (a if isinstance(a, int) else self._dense(a) for a in arrays)
+        width = cell.shape[-1]
+        dense = (a if isinstance(a, int) else self._dense(a) for a in arrays)
         rows, block = cell.size // width, rows_per_task(8 * width)
         settings = _constant(rules.limit, 1, 1), CODES[rules.candidate], CODES[rules.squash]
         kernel(ceil_div(rows, block), halves, *dense, *settings, rows, width, block)
 
     def lstm_cell(self, first: Array, second: Array | None, cell: Array, activation: str) -> tuple[Array, Array]:
-        gates, after, summands = self.empty(first.shape), self.empty(cell.shape), _summands(first, second)
+        gates = self.empty(first.shape)
+        after = self.empty(cell.shape)
+        summands = _summands(first, second)
         self._over_cells(lstm.forward, lstm.CELL, cell, LstmRules(activation), gates, after, 0, 0, *summands, cell)
         return gates, after
 
     def lstm_output(self, gates: Array, cell: Array, activation: str, limit: float) -> tuple[Array, Array]:
-        state, rules = (self.empty(cell.shape), self.empty(cell.shape)), LstmRules(squash=activation, limit=limit)
+        state = (self.empty(cell.shape), self.empty(cell.shape))
+        rules = LstmRules(squash=activation, limit=limit)
         self._over_cells(lstm.forward, lstm.OUTPUT, cell, rules, gates, cell, *state, 0, 0, 0, 0)
         return state
 
@@ -266,7 +281,8 @@ class CpuBackend(Backend):
     def lstm_output_gradient(
         self, dhidden: Array, dclipped: Array, gates: Array, cell: Array, activation: str, limit: float
     ) -> tuple[Array, Array]:
-        results, rules = (self.empty(gates.shape), self.empty(cell.shape)), LstmRules(squash=activation, limit=limit)
+        results = (self.empty(gates.shape), self.empty(cell.shape))
+        rules = LstmRules(squash=activation, limit=limit)
         self._over_cells(
             lstm.backward, lstm.OUTPUT, cell, rules, *results, 0, *_summands(dhidden, None), dclipped, gates, cell, 0
         )

@@ -50,7 +50,8 @@ def _copy(task: int, scratch: Floats, target: Floats, source: Floats, axes: Ints
     cut = 0
     while cut < _AXES - 1 and axes[3 * cut] == 1:
         cut += 1
-    target, source = at(target, task * piece * axes[3 * cut + 1]), at(source, task * piece * axes[3 * cut + 2])
+    target = at(target, task * piece * axes[3 * cut + 1])
+    source = at(source, task * piece * axes[3 * cut + 2])
     own, outer = min(piece, axes[3 * cut] - task * piece), 1
     rows, row_step, source_row_step = own if cut == 4 else axes[12], axes[13], axes[14]
     count, step, source_step = own if cut == 5 else axes[15], axes[16], axes[17]
@@ -60,10 +61,12 @@ def _copy(task: int, scratch: Floats, target: Floats, source: Floats, axes: Ints
         plane, source_plane, rest = target, source, index
         for axis in range(3, cut - 1, -1):
             rest, place = divmod(rest, own if axis == cut else axes[3 * axis])
-            plane, source_plane = at(plane, place * axes[3 * axis + 1]), at(source_plane, place * axes[3 * axis + 2])
+            plane = at(plane, place * axes[3 * axis + 1])
+            source_plane = at(source_plane, place * axes[3 * axis + 2])
         if step == 1 and 0 <= source_step <= 1:
             for row in range(rows):
-                to, origin = at(plane, row * row_step), at(source_plane, row * source_row_step)
+                to = at(plane, row * row_step)
+                origin = at(source_plane, row * source_row_step)
                 for i in range(0, count, LANES):
                     store_first(to, i, count - i, load_first(origin, i, count - i) if source_step else splat(origin[0]))
             continue

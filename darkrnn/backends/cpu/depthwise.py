@@ -108,15 +108,16 @@ def _convolve(
     g = decode(geometry)
     frame, top = divmod(task, ceil_div(g.out_height, lines))
     top *= lines
-    count, pixels, padded = min(lines, g.out_height - top), _band_pixels(g), round_up(g.channels, LANES)
-    image, reach = at(x, frame * g.height * g.width * g.channels), (g.size - 1) * g.dilation + 1
+    count = min(lines, g.out_height - top)
+    pixels = _band_pixels(g)
+    padded = round_up(g.channels, LANES)
+    image = at(x, frame * g.height * g.width * g.channels)
+    reach = (g.size - 1) * g.dilation + 1
     padded_lines(band, image, g, top * g.stride_y - g.lead, (count - 1) * g.stride_y + reach, pixels, padded)
     slope = splat(slope_below_zero(activation if activation <= RELIE else LINEAR))
     for row in range(count):
-        line, source = (
-            at(y, (frame * g.out_height + top + row) * g.out_width * g.channels),
-            at(band, row * g.stride_y * pixels * padded),
-        )
+        line = at(y, (frame * g.out_height + top + row) * g.out_width * g.channels)
+        source = at(band, row * g.stride_y * pixels * padded)
         if g.size == 3 and g.stride_x == g.dilation == 1:  # with these known, the taps unroll and share their loads
             _filter_line(line, source, packed, bias, slope, g, pixels, 3, 1, 1)
         else:
@@ -161,12 +162,14 @@ def _filter_gradient(frame: int, scratch: Floats, by_frame: Floats, xs: Frames, 
     g = decode(geometry)
     padded = round_up(g.channels, LANES)
     for row in range(g.out_height):
-        top, gradients = row * g.stride_y - g.lead, at(dys[frame], row * g.out_width * g.channels)
+        top = row * g.stride_y - g.lead
+        gradients = at(dys[frame], row * g.out_width * g.channels)
         rows = _inside(top, g.height, g)
         for i in range(rows[0], rows[1]):
             for j in range(g.size):
                 left = j * g.dilation - g.lead
-                start, end = max(0, ceil_div(-left, g.stride_x)), min(g.out_width, ceil_div(g.width - left, g.stride_x))
+                start = max(0, ceil_div(-left, g.stride_x))
+                end = min(g.out_width, ceil_div(g.width - left, g.stride_x))
                 line = at(xs[frame], ((top + i * g.dilation) * g.width + left) * g.channels)
                 target = at(by_frame, ((frame * g.size + i) * g.size + j) * padded)
                 for c in range(0, g.channels, LANES):

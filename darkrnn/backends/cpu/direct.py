@@ -12,23 +12,8 @@ from darkrnn.backends.cpu.functions import RELIE, activated
 from darkrnn.backends.cpu.geometry import decode, encode
 from darkrnn.backends.cpu.partition import even_block, panels_per_task
 from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.product import (
-    PANEL,
-    ceil_div,
-    general_product,
-    panel_width,
-)
-from darkrnn.backends.cpu.simd import (
-    LANES,
-    Floats,
-    Ints,
-    at,
-    load,
-    load_first,
-    load_strided,
-    store,
-    store_first,
-)
+from darkrnn.backends.cpu.product import PANEL, ceil_div, general_product, panel_width
+from darkrnn.backends.cpu.simd import LANES, Floats, Ints, at, load, load_first, load_strided, store, store_first
 from darkrnn.backends.cpu.windows import gather, padded_lines, row_step_for
 from darkrnn.backends.operands import Geometry
 from darkrnn.backends.threads import thread_count
@@ -89,11 +74,9 @@ def convolve(y: np.ndarray, x: np.ndarray, packed: np.ndarray, bias: np.ndarray,
 
 @lru_cache(maxsize=4096)
 def _plan(g: Geometry, threads: int) -> tuple[Kernel, int, tuple[np.ndarray | int, ...], int]:
-    pixels, depth, filters = (
-        g.frames * g.out_height * g.out_width,
-        g.size**2 * g.channels // g.groups,
-        g.filters // g.groups,
-    )
+    pixels = g.frames * g.out_height * g.out_width
+    depth = g.size**2 * g.channels // g.groups
+    filters = g.filters // g.groups
     line = ((g.out_width - 1) * g.stride_x + g.size) * g.channels
     if g.size > 1 and g.groups == g.dilation == 1 and g.out_width >= 32 and g.size * line <= _CACHED_FLOATS:
         lines = max(min(_CACHED_FLOATS // 2 // (line * g.stride_y), g.frames * g.out_height // (4 * threads)), 1)
@@ -102,7 +85,8 @@ def _plan(g: Geometry, threads: int) -> tuple[Kernel, int, tuple[np.ndarray | in
     row_step = 0 if is_pointwise(g) else row_step_for(depth)
     most = _CACHED_FLOATS // (row_step or min(depth, _DEPTH) + min(filters, 32))
     block = even_block(pixels, min(max(most, 48), max(pixels // (4 * threads), 96)))
-    blocks, panels = ceil_div(pixels, block) * g.groups, ceil_div(filters, panel_width(filters))
+    blocks = ceil_div(pixels, block) * g.groups
+    panels = ceil_div(filters, panel_width(filters))
     tasks = min(
         max(pixels * depth * filters // _TASK_WORK, 4 * threads), 24 * threads
     )  # the last keeps the others waiting
@@ -146,7 +130,8 @@ def _by_pixels(
     stretch = depth if count * depth <= 2 * _CACHED_FLOATS else _DEPTH
     for start in range(0, depth, stretch):
         for panel in range(piece * span, min((piece + 1) * span, panels)):
-            k, weights = group * filters + panel * width, at(packed, ((group * panels + panel) * depth + start) * width)
+            k = group * filters + panel * width
+            weights = at(packed, ((group * panels + panel) * depth + start) * width)
             _filtered(
                 at(y, first * g.filters + k), g.filters, scratch, at(rows, start), row_step, 1, 0, weights, width,
                 count, min(width, filters - panel * width), min(stretch, depth - start),
@@ -163,8 +148,11 @@ def _by_lines(
     g = decode(geometry)
     frame, first = divmod(task, ceil_div(g.out_height, lines))
     first *= lines
-    count, pixels = min(lines, g.out_height - first), (g.out_width - 1) * g.stride_x + g.size
-    band, line, width = at(scratch, g.out_width * PANEL), pixels * g.channels, panel_width(g.filters)
+    count = min(lines, g.out_height - first)
+    pixels = (g.out_width - 1) * g.stride_x + g.size
+    band = at(scratch, g.out_width * PANEL)
+    line = pixels * g.channels
+    width = panel_width(g.filters)
     image = at(x, frame * g.height * g.width * g.channels)
     padded_lines(band, image, g, first * g.stride_y - g.lead, (count - 1) * g.stride_y + g.size, pixels, g.channels)
     for row in range(count):

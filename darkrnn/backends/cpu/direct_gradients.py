@@ -10,16 +10,7 @@ from darkrnn.backends.cpu.direct import is_pointwise, pack
 from darkrnn.backends.cpu.geometry import decode, encode
 from darkrnn.backends.cpu.partition import even_block, gradient_parts
 from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.product import (
-    DEEPEST,
-    LINE,
-    PANEL,
-    TILE_ROWS,
-    ceil_div,
-    panel_width,
-    product,
-    round_up,
-)
+from darkrnn.backends.cpu.product import DEEPEST, LINE, PANEL, TILE_ROWS, ceil_div, panel_width, product, round_up
 from darkrnn.backends.cpu.simd import (
     LANES,
     Floats,
@@ -141,7 +132,8 @@ def _filter_gradient(
     rest, c0 = divmod(rest, ceil_div(channels, span))
     part, group = divmod(rest, g.groups)
     k0, c0, taps = k0 * _GRADIENT_FILTERS, c0 * span, g.size * g.size
-    own_filters, own_channels = min(_GRADIENT_FILTERS, filters - k0), min(span, channels - c0)
+    own_filters = min(_GRADIENT_FILTERS, filters - k0)
+    own_channels = min(span, channels - c0)
     depth, width = taps * own_channels, panel_width(own_filters)
     row_step = row_step_for(depth)
     sums = scratch  # (panels, depth, width)
@@ -164,7 +156,8 @@ def _filter_gradient(
                     copy_run(target, at(source, k), min(width, own_filters - k))
             done += run
         for k in range(0, own_filters, width):
-            panel, columns = at(gradients, k * _GRADIENT_PIXELS), min(width, own_filters - k)
+            panel = at(gradients, k * _GRADIENT_PIXELS)
+            columns = min(width, own_filters - k)
             product(at(sums, k * depth), width, rows, 1, row_step, panel, width, depth, columns, count, first - start)
 
     for k in range(own_filters):
@@ -204,7 +197,8 @@ def _matrix_gradient(
     for first in range(start, end, _MATRIX_DEPTH):
         count = min(_MATRIX_DEPTH, end - first)
         for p in range(count):
-            source, gradient = at(xs[frame], pixel * g.channels + c0), at(dys[frame], pixel * g.filters + k0)
+            source = at(xs[frame], pixel * g.channels + c0)
+            gradient = at(dys[frame], pixel * g.filters + k0)
             frame, pixel = (frame + 1, 0) if pixel + 1 == area else (frame, pixel + 1)
             for c in range(0, channels, LINE):  # rows lie too far apart for the processor to fetch ahead by itself
                 prefetch(source, _AHEAD * g.channels + c)

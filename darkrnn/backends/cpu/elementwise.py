@@ -50,17 +50,21 @@ def adam_step(
     settings: Floats,
     count: int,
 ) -> None:
-    scale, rate, first_share, second_share, epsilon = settings[0], settings[1], settings[2], settings[3], settings[4]
-    coupled_decay, decoupled_decay, first_correction, second_correction = (
-        settings[5],
-        settings[6],
-        settings[7],
-        settings[8],
-    )
+    scale = settings[0]
+    rate = settings[1]
+    first_share = settings[2]
+    second_share = settings[3]
+    epsilon = settings[4]
+    coupled_decay = settings[5]
+    decoupled_decay = settings[6]
+    first_correction = settings[7]
+    second_correction = settings[8]
     end = min((task + 1) * BLOCK, count)
     for i in range(task * BLOCK, end, LANES):
         n = end - i
-        weight, mean, square = load_first(value, i, n), load_first(first, i, n), load_first(second, i, n)
+        weight = load_first(value, i, n)
+        mean = load_first(first, i, n)
+        square = load_first(second, i, n)
         g = scale * load_first(gradient, i, n) + coupled_decay * weight
         mean += first_share * (g - mean)
         square += second_share * (g * g - square)

@@ -46,7 +46,9 @@ def _resize(
         upper = at(images, (frame * height + top) * width * channels)
         lower = at(upper, width * channels if top + 1 < height else 0)
         for u in range(out_width):
-            left, right, across = columns[u] * channels, min(columns[u] + 1, width - 1) * channels, shares[u]
+            left = columns[u] * channels
+            right = min(columns[u] + 1, width - 1) * channels
+            across = shares[u]
             for c in range(channels):
                 a, b = np.float32(upper[left + c]), np.float32(lower[left + c])
                 a += (np.float32(upper[right + c]) - a) * across

@@ -36,7 +36,8 @@ def forward(
             store_first(cell, i, n, kept + logistic(load_first(gates, g + width, n)) * offered)
         for k in range(0, width if halves & OUTPUT else 0, LANES):
             i, n = row * width + k, width - k
-            value, opened = load_first(cell, i, n), logistic(load_first(gates, (4 * row + 3) * width + k, n))
+            value = load_first(cell, i, n)
+            opened = logistic(load_first(gates, (4 * row + 3) * width + k, n))
             store_first(hidden, i, n, opened * _squashed(value, squash)[0])
             store_first(clipped, i, n, clamp(value, -limit[0], limit[0]))
 
@@ -58,7 +59,8 @@ def backward(
             store_first(dcell, i, n, passed * slope + carried)
         for k in range(0, width if halves & CELL else 0, LANES):
             i, g, n = row * width + k, 4 * row * width + k, width - k
-            forget, enter = logistic(load_first(gates, g, n)), logistic(load_first(gates, g + width, n))
+            forget = logistic(load_first(gates, g, n))
+            enter = logistic(load_first(gates, g + width, n))
             offered, slope = _squashed(load_first(gates, g + 2 * width, n), candidate)
             d = load_first(dcell, i, n)
             store_first(dgates, g, n, d * load_first(previous, i, n) * forget * (1.0 - forget))

@@ -34,7 +34,9 @@ def sum_deviations(
     for strip in range(start, end, _STRIP):
         for c in range(0, channels, LANES):
             n = channels - c
-            middle, total, squares = load_first(centre, run * channels + c, n), splat(0.0), splat(0.0)
+            middle = load_first(centre, run * channels + c, n)
+            total = splat(0.0)
+            squares = splat(0.0)
             for row in range(strip, min(strip + _STRIP, end)):
                 deviation = load_first(x, row * channels + c, n) - middle
                 total += deviation
@@ -65,7 +67,9 @@ def sum_gradients(
     for strip in range(start, end, _STRIP):
         for c in range(0, channels, LANES):
             own, n = run * channels + c, channels - c
-            scale, offset, middle = load_first(gain, own, n), load_first(shift, own, n), load_first(mean, own, n)
+            scale = load_first(gain, own, n)
+            offset = load_first(shift, own, n)
+            middle = load_first(mean, own, n)
             total, weighted = splat(0.0), splat(0.0)
             for row in range(strip, min(strip + _STRIP, end)):
                 value = load_first(x, row * channels + c, n)

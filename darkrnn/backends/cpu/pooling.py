@@ -14,7 +14,8 @@ def max_pool(task: int, scratch: Floats, y: Floats, x: Floats, geometry: Ints, l
     g = decode(geometry)
     for line in range(task * lines, min((task + 1) * lines, g.frames * g.out_height)):
         frame, row = divmod(line, g.out_height)
-        image, top = at(x, frame * g.height * g.width * g.channels), row * g.stride_y - g.lead
+        image = at(x, frame * g.height * g.width * g.channels)
+        top = row * g.stride_y - g.lead
         for column in range(g.out_width):
             left = column * g.stride_x - g.lead
             for c in range(0, g.channels, LANES):
@@ -40,13 +41,12 @@ def max_pool_gradient(
             store_first(gradients, i, min(needed - i, LANES), splat(0.0))
         cleared = max(cleared, needed)
         for column in range(g.out_width):
-            left, output = (
-                column * g.stride_x - g.lead,
-                ((frame * g.out_height + row) * g.out_width + column) * g.channels,
-            )
+            left = column * g.stride_x - g.lead
+            output = ((frame * g.out_height + row) * g.out_width + column) * g.channels
             for c in range(0, g.channels, LANES):
                 n = g.channels - c
-                best, untaken = load_first(y, output + c, n), load_first(dy, output + c, n)
+                best = load_first(y, output + c, n)
+                untaken = load_first(dy, output + c, n)
                 for v in range(max(top, 0), min(top + g.size, g.height)):
                     for u in range(max(left, 0), min(left + g.size, g.width)):
                         i = v * line + u * g.channels + c

@@ -58,7 +58,8 @@ def _emit_tile(builder: Any, rows: int, vectors: int, values: Any) -> None:
     sums = [[cgutils.alloca_once_value(builder, VECTOR(None)) for _ in range(vectors)] for _ in starts]
 
     def accumulate(a: Any, b: Any, k: Any) -> None:
-        a_column, b_row = builder.gep(a, [builder.mul(k, a_step)]), builder.gep(b, [builder.mul(k, b_step)])
+        a_column = builder.gep(a, [builder.mul(k, a_step)])
+        b_row = builder.gep(b, [builder.mul(k, b_step)])
         weights = [builder.load(vector_pointer(builder, b_row, index(v * LANES)), align=4) for v in range(vectors)]
         for r, totals in enumerate(sums):
             value = broadcast(builder, builder.load(builder.gep(a_column, [builder.mul(a_row, index(r))])))
@@ -136,13 +137,16 @@ def general_product(
     while run < runs:  # a range with a variable step would cost a division
         while start < depth:
             count, row, fetched = min(piece, depth - start), 0, 0
-            panel, adding = at(b, (run * depth + start) * b_step), add != 0 or run + start > 0
-            finish, size = hinge >= 0 and run + together == runs and start + count == depth, together * count * b_step
+            panel = at(b, (run * depth + start) * b_step)
+            adding = add != 0 or run + start > 0
+            finish = hinge >= 0 and run + together == runs and start + count == depth
+            size = together * count * b_step
             while row < rows:
                 left = rows - row
                 height = TILE_ROWS if left >= TILE_ROWS and left != 8 else 4 if left >= 4 else 2 if left >= 2 else 1
                 upcoming = at(panel, size + fetched) if fetched < size else panel
-                sums, values = at(c, row * c_row), at(a, row * a_row + run * a_jump + start * a_step)
+                sums = at(c, row * c_row)
+                values = at(a, row * a_row + run * a_jump + start * a_step)
                 operands = sums, c_row, values, a_row, a_step, together, a_jump, panel, b_step, count
                 _tile(height, vectors, operands + (adding, upcoming, finish, bias, slope))  # noqa: RUF005 (Numba)
                 row += height

@@ -41,7 +41,9 @@ def sum_rows(
     """Each part of `sums` gets a share of all the frames' rows."""
     part, first = divmod(task, ceil_div(width, COLUMNS))
     start, end = frames * rows * part // parts, frames * rows * (part + 1) // parts
-    (frame, row), target, last = divmod(start, rows), at(sums, part * width), min((first + 1) * COLUMNS, width)
+    frame, row = divmod(start, rows)
+    target = at(sums, part * width)
+    last = min((first + 1) * COLUMNS, width)
     for block in range(start, end, _SUMMED):  # two levels of sums, so that a long run loses no precision
         for k in range(0, last - first * COLUMNS, LANES):
             store(scratch, k, splat(0.0))

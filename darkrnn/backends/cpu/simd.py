@@ -191,7 +191,8 @@ def load_first(_: Any, pointer: Any, offset: Any, count: Any) -> Any:
     """Reads no more than `count` values; the other lanes are zero."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        source, result = vector_pointer(builder, *values[:2]), cgutils.alloca_once(builder, VECTOR)
+        source = vector_pointer(builder, *values[:2])
+        result = cgutils.alloca_once(builder, VECTOR)
         name = f"llvm.masked.load.v{LANES}f32.p0"
         _whole_or_masked(
             builder,
@@ -206,15 +207,14 @@ def load_first(_: Any, pointer: Any, offset: Any, count: Any) -> Any:
 
 def _store_in_pieces(builder: Any, target: Any, count: Any, vector: Any) -> None:
     """Halves, quarters and so on. AVX2's masked store takes dozens of cycles on AMD's cores."""
-    floats, rest, piece = (
-        builder.bitcast(target, ir.FloatType().as_pointer()),
-        cgutils.alloca_once_value(builder, vector),
-        LANES // 2,
-    )
+    floats = builder.bitcast(target, ir.FloatType().as_pointer())
+    rest = cgutils.alloca_once_value(builder, vector)
+    piece = LANES // 2
     count = builder.select(builder.icmp_signed(">", count, count.type(0)), count, count.type(0))
     while piece:
         with builder.if_then(builder.icmp_signed("!=", builder.and_(count, count.type(piece)), count.type(0))):
-            lanes, place = builder.load(rest), builder.gep(floats, [builder.and_(count, count.type(-2 * piece))])
+            lanes = builder.load(rest)
+            place = builder.gep(floats, [builder.and_(count, count.type(-2 * piece))])
             first = builder.shuffle_vector(lanes, lanes, ir.VectorType(INT32, piece)(list(range(piece))))
             builder.store(first, builder.bitcast(place, first.type.as_pointer()), align=4)
             builder.store(
@@ -228,7 +228,8 @@ def store_first(_: Any, pointer: Any, offset: Any, count: Any, vector: Any) -> A
     """Writes no more than `count` values."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        target, name = vector_pointer(builder, *values[:2]), f"llvm.masked.store.v{LANES}f32.p0"
+        target = vector_pointer(builder, *values[:2])
+        name = f"llvm.masked.store.v{LANES}f32.p0"
         _whole_or_masked(
             builder,
             values[2],

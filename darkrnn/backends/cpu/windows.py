@@ -3,19 +3,8 @@
 from __future__ import annotations
 
 from darkrnn.backends.cpu.compiler import inline, routine
-from darkrnn.backends.cpu.product import (
-    LINE,
-    ceil_div,
-)
-from darkrnn.backends.cpu.simd import (
-    LANES,
-    Floats,
-    at,
-    load,
-    load_first,
-    splat,
-    store,
-)
+from darkrnn.backends.cpu.product import LINE, ceil_div
+from darkrnn.backends.cpu.simd import LANES, Floats, at, load, load_first, splat, store
 from darkrnn.backends.operands import Geometry
 
 
@@ -71,7 +60,8 @@ def padded_lines(band: Floats, image: Floats, g: Geometry, top: int, lines: int,
     before, skipped = max(g.lead, 0), max(-g.lead, 0)
     inside = max(min(g.width - skipped, pixels - before), 0)
     for line in range(lines):
-        target, source = at(band, line * pixels * step), at(image, ((top + line) * g.width + skipped) * g.channels)
+        target = at(band, line * pixels * step)
+        source = at(image, ((top + line) * g.width + skipped) * g.channels)
         filled = 0
         if 0 <= top + line < g.height:
             for i in range(0, before * step, LANES):

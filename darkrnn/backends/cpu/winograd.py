@@ -133,7 +133,8 @@ def _transform_input(
     for c in range(0, channels, LANES):
         for i in range(6):
             y = top - g.lead + i
-            line, n = at(image, y * w * step + c), channels - c if 0 <= y < g.height else 0
+            line = at(image, y * w * step + c)
+            n = channels - c if 0 <= y < g.height else 0
             row = (
                 _pixel(line, x, w, step, n), _pixel(line, x + 1, w, step, n), _pixel(line, x + 2, w, step, n),
                 _pixel(line, x + 3, w, step, n), _pixel(line, x + 4, w, step, n), _pixel(line, x + 5, w, step, n),
@@ -150,7 +151,8 @@ def _transform_gradient(
     w, step = g.out_width, g.filters
     for k in range(0, filters, LANES):
         for i in range(4):
-            line, n = at(image, (top + i) * w * step + k), filters - k if top + i < g.out_height else 0
+            line = at(image, (top + i) * w * step + k)
+            n = filters - k if top + i < g.out_height else 0
             row = (
                 _pixel(line, x, w, step, n), _pixel(line, x + 1, w, step, n),
                 _pixel(line, x + 2, w, step, n), _pixel(line, x + 3, w, step, n),
@@ -198,7 +200,8 @@ def _pack(
     width = panel_width(filters)
     panel, run = divmod(task, ceil_div(channels, _CHANNELS))
     depth = min(_CHANNELS, channels - run * _CHANNELS)
-    planes, plane = at(packed, (panel * channels + run * _CHANNELS) * 36 * width), depth * width
+    planes = at(packed, (panel * channels + run * _CHANNELS) * 36 * width)
+    plane = depth * width
     for c in range(depth):
         for k in range(0, min(width, filters - panel * width), LANES):
             first = panel * width + k
@@ -235,7 +238,8 @@ def _convolve(
     patches, width = _patch_count(g), panel_width(g.filters)
     piece, first = divmod(task, ceil_div(patches, block))
     first *= block
-    count, row_step = min(block, patches - first), round_up(min(g.channels, _CHANNELS), LANES)
+    count = min(block, patches - first)
+    row_step = round_up(min(g.channels, _CHANNELS), LANES)
     input_plane, sum_plane = _plane_size(block, row_step), _plane_size(block, width)
     inputs = at(half, _PATCH)
     for c in range(0, g.channels, _CHANNELS):
@@ -245,13 +249,13 @@ def _convolve(
             image = at(x, frame * g.height * g.width * g.channels + c)
             _transform_input(at(inputs, p * row_step), input_plane, image, g, top, left, depth, half)
         for panel in range(piece * span, min((piece + 1) * span, ceil_div(g.filters, width))):
-            k, slot = panel * width, panel - piece * span if g.channels > _CHANNELS else 0
-            sums, columns = at(inputs, 36 * (input_plane + slot * sum_plane)), min(width, g.filters - k)
+            k = panel * width
+            slot = panel - piece * span if g.channels > _CHANNELS else 0
+            sums = at(inputs, 36 * (input_plane + slot * sum_plane))
+            columns = min(width, g.filters - k)
             for e in range(36):
-                values, weights = (
-                    at(inputs, e * input_plane),
-                    at(packed, ((panel * g.channels + c) * 36 + e * depth) * width),
-                )
+                values = at(inputs, e * input_plane)
+                weights = at(packed, ((panel * g.channels + c) * 36 + e * depth) * width)
                 product(at(sums, e * sum_plane), width, values, row_step, 1, weights, width, count, columns, depth, c)
             for p in range(count if c + depth == g.channels else 0):
                 frame, top, left = _corner(g, first + p)
@@ -276,9 +280,11 @@ def _filter_gradient(
     rest, c0 = divmod(task, ceil_div(g.channels, _GRADIENT_SPAN))
     part, k0 = divmod(rest, ceil_div(g.filters, _GRADIENT_SPAN))
     c0, k0 = c0 * _GRADIENT_SPAN, k0 * _GRADIENT_SPAN
-    channels, filters = min(_GRADIENT_SPAN, g.channels - c0), min(_GRADIENT_SPAN, g.filters - k0)
+    channels = min(_GRADIENT_SPAN, g.channels - c0)
+    filters = min(_GRADIENT_SPAN, g.filters - k0)
     row_step, width = round_up(channels, LANES), round_up(filters, LANES)
-    input_plane, gradient_plane = _plane_size(_GRADIENT_BLOCK, row_step), _plane_size(_GRADIENT_BLOCK, width)
+    input_plane = _plane_size(_GRADIENT_BLOCK, row_step)
+    gradient_plane = _plane_size(_GRADIENT_BLOCK, width)
     inputs, sum_plane = at(half, _PATCH), _plane_size(channels, width)
     gradients = at(inputs, 36 * input_plane)
     sums = at(gradients, 36 * gradient_plane)

@@ -50,18 +50,14 @@ class CudaBackend(Backend):
         return uploaded
 
     def read_images(self, images: Array, height: int, width: int) -> Array:
-        y, pixels = (
-            self.empty((len(images), height, width, images.shape[3])),
-            self.xp.ascontiguousarray(self.xp.asarray(images)),
-        )
+        y = self.empty((len(images), height, width, images.shape[3]))
+        pixels = self.xp.ascontiguousarray(self.xp.asarray(images))
         self._elementwise("read_images", y.size, y, pixels, y.size, *images.shape[1:], height, width)
         return y
 
     def dropout(self, x: Array, keys: np.ndarray, probability: float) -> Array:
-        y, settings = (
-            self.empty(x.shape),
-            (int(probability * 0xFFFFFFFF), 1 / (1 - probability), x.size, x.size // len(x)),
-        )
+        y = self.empty(x.shape)
+        settings = (int(probability * 0xFFFFFFFF), 1 / (1 - probability), x.size, x.size // len(x))
         self._elementwise("dropout", x.size, y, self._dense(x), self.xp.asarray(np.ascontiguousarray(keys)), *settings)
         return y
 
@@ -100,7 +96,8 @@ class CudaBackend(Backend):
         self, x: Array, filters: Filters, window: Window, bias: Array | None = None, activation: str = "linear"
     ) -> Array:
         x, g = self._dense(x), geometry_of(x.shape, len(filters.weights), window)
-        y, matrices = self.empty((g.frames, g.out_height, g.out_width, g.filters)), self._matrices(filters, g)
+        y = self.empty((g.frames, g.out_height, g.out_width, g.filters))
+        matrices = self._matrices(filters, g)
         if g.is_depthwise:
             self._windows("depthwise", y.size, y, x, matrices, self._sizes(g), y.size)
         for piece in () if g.is_depthwise else self._pieces(g):
@@ -122,13 +119,15 @@ class CudaBackend(Backend):
             self._windows("depthwise_input_gradient", dx.size, dx, dy, matrices, self._sizes(g), dx.size)
         for piece in () if g.is_depthwise else self._pieces(g):
             windows = self._dense(self._product(_by_group(dy, g)[:, piece], matrices.transpose(0, 2, 1)))
-            first, last = piece.start // area * g.height * g.width, -(-piece.stop // area) * g.height * g.width
+            first = piece.start // area * g.height * g.width
+            last = -(-piece.stop // area) * g.height * g.width
             arguments = dx, windows, self._sizes(g), piece.start, windows.shape[1], first, last - first
             self._windows("add_windows", (last - first) * g.channels, *arguments)
         return dx
 
     def add_filter_gradient(self, total: Array, xs: Sequence[Array], dys: Sequence[Array], window: Window) -> None:
-        x, dy = self._dense(self.concatenate(xs, 0)), self._dense(self.concatenate(dys, 0))
+        x = self._dense(self.concatenate(xs, 0))
+        dy = self._dense(self.concatenate(dys, 0))
         g = geometry_of(x.shape, len(total), window)
         if g.is_depthwise:
             sums = self.empty((_parts(dy.size // g.channels, total.size), g.size**2, g.channels))
@@ -145,7 +144,8 @@ class CudaBackend(Backend):
         return y
 
     def max_pool_gradient(self, dy: Array, x: Array, y: Array, window: Window) -> Array:
-        dx, sizes = self.empty(x.shape), self._sizes(geometry_of(x.shape, x.shape[-1], window))
+        dx = self.empty(x.shape)
+        sizes = self._sizes(geometry_of(x.shape, x.shape[-1], window))
         self._windows("max_pool_gradient", dx.size, dx, *map(self._dense, (dy, x, y)), sizes, dx.size)
         return dx
 
@@ -178,7 +178,8 @@ class CudaBackend(Backend):
     def activate(self, x: Array, activation: str, affine: Affine | None = None) -> Array:
         if activation not in ACTIVATION_CODES or (activation == "linear" and affine is None):
             return super().activate(x, activation, affine)
-        y, (gain, shift) = self.empty(x.shape), self._coefficients(affine, 1.0, 1, x.shape[-1])
+        y = self.empty(x.shape)
+        gain, shift = self._coefficients(affine, 1.0, 1, x.shape[-1])
         sizes = x.size, x.size // len(gain), x.shape[-1]
         self._activations("activate", x.size, y, self._dense(x), gain, shift, ACTIVATION_CODES[activation], *sizes)
         return y
@@ -188,7 +189,9 @@ class CudaBackend(Backend):
     ) -> Array:
         if activation not in ACTIVATION_CODES or (activation == "linear" and affine is None):
             return super().activation_gradient(dy, x, activation, affine, plus)
-        dx, runs, channels = self.empty(x.shape), max(len(a.gain) if a else 1 for a in (affine, plus)), x.shape[-1]
+        dx = self.empty(x.shape)
+        runs = max(len(a.gain) if a else 1 for a in (affine, plus))
+        channels = x.shape[-1]
         maps = *self._coefficients(affine, 1.0, runs, channels), *self._coefficients(plus, 0.0, runs, channels)
         sizes = ACTIVATION_CODES[activation], x.size, x.size // runs, channels
         self._activations("activation_gradient", x.size, dx, self._dense(dy), self._dense(x), *maps, *sizes)
@@ -207,7 +210,9 @@ class CudaBackend(Backend):
         self._activations(kernel, cell.size, *arguments, ACTIVATION_CODES[activation], cell.size, cell.shape[-1])
 
     def lstm_cell(self, first: Array, second: Array | None, cell: Array, activation: str) -> tuple[Array, Array]:
-        gates, after, first = self.empty(first.shape), self.empty(cell.shape), self._dense(first)
+        gates = self.empty(first.shape)
+        after = self.empty(cell.shape)
+        first = self._dense(first)
         summands = (first, first, 0) if second is None else (first, self._dense(second), 1)
         self._over_cells("lstm_cell", cell, activation, gates, after, *summands, self._dense(cell))
         return gates, after
@@ -220,10 +225,8 @@ class CudaBackend(Backend):
     def lstm_output_gradient(
         self, dhidden: Array, dclipped: Array, gates: Array, cell: Array, activation: str, limit: float
     ) -> tuple[Array, Array]:
-        results, inputs = (
-            (self.empty(gates.shape), self.empty(cell.shape)),
-            map(self._dense, (dhidden, dclipped, gates, cell)),
-        )
+        results = (self.empty(gates.shape), self.empty(cell.shape))
+        inputs = map(self._dense, (dhidden, dclipped, gates, cell))
         self._over_cells("lstm_output_gradient", cell, activation, *results, *inputs, float(limit))
         return results
 

@@ -108,7 +108,8 @@ def _train(
         )
     latest = (folder.weights("last").resolve(), folder.file(".backup").resolve())
     resume = bool(weights and not clear and Path(weights).resolve() in latest and folder.checkpoint.exists())
-    every, average = setting("saveweights", 1000 if s.max_batches < 10000 else 10000), list[float]()
+    every = setting("saveweights", 1000 if s.max_batches < 10000 else 10000)
+    average = list[float]()
 
     def after_update(trainer: "Trainer", row: "Row") -> None:
         done, network = row["iteration"], trainer.network

@@ -60,7 +60,8 @@ def predict(data: str, cfg: str, weights: str, image: str | None, top: int, setu
     from darkrnn.tasks.companions import class_names, padded_names
     from darkrnn.tasks.images.classifier import classify
 
-    files, description = setup.open(cfg, weights), read_description(Path(data), (), is_darknet=True)
+    files = setup.open(cfg, weights)
+    description = read_description(Path(data), (), is_darknet=True)
     check_command(files, "predict")
     network, declared = setup.load(files), darknet_value(description.darknet, "top")
     names = padded_names(description.names or class_names(files), files.architecture.output.shape.size)

@@ -150,7 +150,8 @@ def detect_images(
                     log.warning(str(problem))
                 problem = error
                 continue
-            source, began = ImageFiles(str(path), [previous or path, path]), time.perf_counter()
+            source = ImageFiles(str(path), [previous or path, path])
+            began = time.perf_counter()
             state, previous = state if len(source.clips(range(1, 3))) == 1 else {}, path
             found = detector.describe(detector.find(image, state, policy.threshold, policy.overlap), image.shape)
             click.echo(f"{path}: Predicted in {1000 * (time.perf_counter() - began):f} milli-seconds.")
@@ -248,10 +249,8 @@ def valid(data: str, cfg: str, weights: str, out: str | None, letter_box: bool, 
     from darkrnn.tasks.detection.stream import Policy
 
     description = _description(data, "valid")
-    kind, folder = (
-        darknet_value(description.darknet, "eval", "voc"),
-        Path(darknet_value(description.darknet, "results", "results")),
-    )
+    kind = darknet_value(description.darknet, "eval", "voc")
+    folder = Path(darknet_value(description.darknet, "results", "results"))
     if kind not in ("voc", "coco"):
         raise DarkrnnError(f"{data}: eval={kind} is not supported; use voc or coco")
     detector = _detector(setup, _open(setup, cfg, weights, letter_box), description.names)

@@ -57,7 +57,8 @@ def result_json(path: Path) -> Iterator[Callable[[Result], None]]:
 
 def map_lines(scorer: Scorer, names: Sequence[str], threshold: float, points: int) -> Iterator[str]:
     kinds, overlap = list(range(len(names))), scorer.overlaps[0]
-    precisions, counts = [scorer.average_precisions(kind, points)[0] for kind in kinds], scorer.counts(kinds, threshold)
+    precisions = [scorer.average_precisions(kind, points)[0] for kind in kinds]
+    counts = scorer.counts(kinds, threshold)
     yield f" detections_count = {scorer.detections}, unique_truth_count = {counts.objects}  "
     for kind, name in enumerate(names):
         own = scorer.counts([kind], threshold)
@@ -65,11 +66,11 @@ def map_lines(scorer: Scorer, names: Sequence[str], threshold: float, points: in
             f"class_id = {kind}, name = {name}, ap = {100 * precisions[kind]:2.2f}%   \t (TP = {own.true}, "
             f"FP = {own.false}) "
         )
-    precision, recall, lead = counts.precision or 0, counts.recall or 0, f" for conf_thresh = {threshold:1.2f},"
-    f1, fit = (
-        2 * precision * recall / (precision + recall or 1),
-        scorer.total_overlap(threshold) / (counts.true + counts.false or 1),
-    )
+    precision = counts.precision or 0
+    recall = counts.recall or 0
+    lead = f" for conf_thresh = {threshold:1.2f},"
+    f1 = 2 * precision * recall / (precision + recall or 1)
+    fit = scorer.total_overlap(threshold) / (counts.true + counts.false or 1)
     yield f"\n{lead} precision = {precision:1.2f}, recall = {recall:1.2f}, F1-score = {f1:1.2f} "
     yield (
         f"{lead} TP = {counts.true}, FP = {counts.false}, FN = {counts.objects - counts.true}, "

@@ -89,7 +89,8 @@ def valid(cfg: str, weights: str, prompt: str, setup: Setup) -> None:
     text = Text(
         vocabulary.encode(prompt.encode() + raw, "standard input"), vocabulary, False, first=len(prompt.encode()) + 1
     )
-    nats, words = score(setup.load(files), text)["loss"] or 0.0, 1 + sum(raw[1:].count(blank) for blank in b" \t\n")
+    nats = score(setup.load(files), text)["loss"] or 0.0
+    words = 1 + sum(raw[1:].count(blank) for blank in b" \t\n")
     per_word = math.exp(min(nats * (len(raw) - 1) / words, 700))
     click.echo(
         f"{len(raw) - 1} BPC: {nats / math.log(2):4.4f}   Perplexity: "

@@ -62,7 +62,9 @@ def _queue_names(delay: Delay) -> list[str]:
 
 class _Exporter:
     def __init__(self, architecture: Architecture) -> None:
-        self.architecture, self.graph, self.whole = architecture, Graph(), architecture.looking_ahead is not None
+        self.architecture = architecture
+        self.graph = Graph()
+        self.whole = architecture.looking_ahead is not None
         self.lead: tuple[int | str, ...] = ("steps", 1) if self.whole else (1,)
 
     def graph_with(self, boxes: bool) -> Graph:
@@ -109,7 +111,8 @@ class _Exporter:
         return [state.get(name) or self.graph.constant(np.zeros(shapes[name])) for name in names]
 
     def _layer(self, layer: Layer, outputs: Mapping[int, Value], state: State, whole: bool) -> Value:
-        xs, shapes = [outputs[source] for source in layer.sources], list(map(self.architecture.shape_of, layer.sources))
+        xs = [outputs[source] for source in layer.sources]
+        shapes = list(map(self.architecture.shape_of, layer.sources))
         if isinstance(layer, Recurrent):
             for level in layer.stack:
                 ys = [self._recurrence(layer, direction, xs[0], state, whole) for direction in level]
@@ -153,10 +156,8 @@ class _Exporter:
 
     def _scanned_loop(self, loop: Loop, outputs: dict[int, Value], state: State) -> None:
         members = [*loop.delays, *loop.body]
-        names, own = (
-            [name for layer in members for name in self._state_shapes(layer)],
-            [layer.index for layer in members],
-        )
+        names = [name for layer in members for name in self._state_shapes(layer)]
+        own = [layer.index for layer in members]
         outside = sorted({source for layer in members for source in layer.sources} - set(own)) or [INPUT]
 
         def step(xs: list[Value], before: list[Value]) -> tuple[Sequence[Value], Sequence[Value]]:

@@ -92,7 +92,10 @@ class Graph:
     ) -> tuple[list[Value], list[Value]]:  # fmt: skip
         """Runs `step(inputs, state) -> (outputs, state)` along the first axis."""
         rows = [sequence.op("Unsqueeze", integers(1)) for sequence in sequences]
-        outer, self._nodes, self.inputs, self.outputs = (self._nodes, self.inputs, self.outputs), [], [], []
+        outer = (self._nodes, self.inputs, self.outputs)
+        self._nodes = []
+        self.inputs = []
+        self.outputs = []
         given = [self.input(next(self._names), [1, *(next(self._names) for _ in "CHW")]) for _ in (*state, *sequences)]
         ys, after = step(given[len(state) :], given[: len(state)])
         for value in (*after, *ys):

@@ -117,7 +117,8 @@ def _places(shape: Shape) -> np.ndarray:
 
 @nodes_of.register
 def _shortcut(layer: Shortcut, xs: Values, shapes: Shapes) -> Value:
-    o, weights = layer.options, layer.term_weights(np) if layer.weights else np.ones((len(xs), 1))
+    o = layer.options
+    weights = layer.term_weights(np) if layer.weights else np.ones((len(xs), 1))
     total = xs[0] * by_channel(weights[0]) if layer.weights else xs[0]
     for x, shape, weight in zip(xs[1:], shapes[1:], o.beta * weights[1:]):
         shared = np.ones((1, 1, 1, 1))

@@ -31,13 +31,15 @@ def largest_difference(model: bytes, network: Network) -> tuple[float, float] | 
         import onnxruntime
     except ImportError:
         return None
-    architecture, onnxruntime_options = network.architecture, onnxruntime.SessionOptions()
+    architecture = network.architecture
+    onnxruntime_options = onnxruntime.SessionOptions()
     onnxruntime_options.log_severity_level = 3
     is_fixed = any(
         getattr(layer.options, "mode", "") == "flatten" or getattr(layer.options, "per_step", False)
         for layer in network.layers
     )
-    steps, shape = network.settings.time_steps if is_fixed else STEPS, architecture.input_shape
+    steps = network.settings.time_steps if is_fixed else STEPS
+    shape = architecture.input_shape
     xs = np.random.default_rng(0).random((steps, 1, *user_shape(shape)), np.float32)
     expected = user_output(network.infer(network_input(xs, shape), Flags.whole([steps]), {})[network.output], network)
     actual = run_session(onnxruntime.InferenceSession(model, onnxruntime_options, ["CPUExecutionProvider"]), xs)

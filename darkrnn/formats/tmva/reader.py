@@ -60,7 +60,8 @@ class _Reader:
         return values.reshape(shape)
 
     def read(self) -> Imported:
-        method, weights = self.root.get("Method", self.root.tag), self.root.find("Weights")
+        method = self.root.get("Method", self.root.tag)
+        weights = self.root.find("Weights")
         if not method.startswith("DL::") or weights is None or not len(weights):
             raise self.error(f"the method {method[:60]} is not supported; import takes the weights of TMVA's MethodDL")
         if odd := next(
@@ -123,7 +124,9 @@ class _Reader:
 
     def _normalization(self, slots: list[tuple[str, str]]) -> tuple[np.ndarray, np.ndarray]:
         """The scale and offset of each variable and target, over all the transformations."""
-        scales, offsets, places = np.ones(len(slots)), np.zeros(len(slots)), {slot: i for i, slot in enumerate(slots)}
+        scales = np.ones(len(slots))
+        offsets = np.zeros(len(slots))
+        places = {slot: i for i, slot in enumerate(slots)}
         for transform in self.root.iterfind("Transformations/Transform"):
             if (name := transform.get("Name")) in ("Id", "Identity"):
                 continue
@@ -137,14 +140,13 @@ class _Reader:
                 if not 0 <= index < len(chosen) or low == high:
                     raise self.error(f"the Range with Index {index:g} is empty or names no variable")
                 if (place := places.get(chosen[int(index)])) is not None:  # not a spectator
-                    scales[place], offsets[place] = (
-                        2 * scales[place] / (high - low),
-                        2 * (offsets[place] - low) / (high - low) - 1,
-                    )
+                    scales[place] = 2 * scales[place] / (high - low)
+                    offsets[place] = 2 * (offsets[place] - low) / (high - low) - 1
         return scales, offsets
 
     def _cell(self, layer: Element) -> None:
-        cell, self.is_reduced = CELLS[layer.tag], not self.number(layer, "ReturnSequence", "0")
+        cell = CELLS[layer.tag]
+        self.is_reduced = not self.number(layer, "ReturnSequence", "0")
         keys: dict[str, object] = {"cell": cell, "output": int(self.number(layer, "StateSize"))}
         keys |= {
             "return_sequence": int(not self.is_reduced),
@@ -168,7 +170,8 @@ class _Reader:
     def _dense(self, layer: Element) -> None:
         if not 0 <= (code := int(self.number(layer, "ActivationFunction"))) < len(ACTIVATIONS):
             raise self.error(f"ActivationFunction {code} is not supported")
-        weights, biases = self.matrix(layer, "Weights"), self.matrix(layer, "Biases").ravel()
+        weights = self.matrix(layer, "Weights")
+        biases = self.matrix(layer, "Biases").ravel()
         self.add("connected", {"output": len(weights), "activation": ACTIVATIONS[code]}, weights=weights, biases=biases)
         self.width = len(weights)
 

@@ -168,11 +168,9 @@ class _Writer:
                 _matrix(element, "Weights", part.weights)
                 _matrix(element, "Biases", part.biases)
                 continue
-            element, n, epsilon = (
-                _child(self.layers, "BatchNormLayer", Momentum=0.9, Epsilon=1e-4),
-                part.normalization,
-                1e-4,
-            )
+            element = _child(self.layers, "BatchNormLayer", Momentum=0.9, Epsilon=1e-4)
+            n = part.normalization
+            epsilon = 1e-4
             gain = n.stored()[0] * np.sqrt(n.variance.value + epsilon)
             for tag, values in (
                 ("Training-mu", n.mean.value),
@@ -183,7 +181,9 @@ class _Writer:
                 _matrix(element, tag, values[None])
 
     def document(self, output: Layer, rescale: Layer | None, schema: Schema | None, classes: list[str] | None) -> bytes:
-        is_recurrent, width, target = len(self.layers) > 0, output.shape.size, schema.targets[0] if schema else None
+        is_recurrent = len(self.layers) > 0
+        width = output.shape.size
+        target = schema.targets[0] if schema else None
         self._finish_layers(output, classes == ["Regression"])
         features = (schema and schema.features) or [f"x{i}" for i in range(self.features)]
         variables = (schema and schema.variables) or [

@@ -31,7 +31,9 @@ class GruCell(ProjectingCell):
         return hidden, (hidden,), (inner, recalling, gates, resettable, total, change)
 
     def step_gradient(self, dy: Array, dstate: Carried, saved: Saved, run: Run, onward: bool) -> tuple[Array, Carried]:
-        (inner, recalling, gates, resettable, total, change), (width,), backend = saved, self.widths, run.backend
+        inner, recalling, gates, resettable, total, change = saved
+        (width,) = self.widths
+        backend = run.backend
         dhidden = backend.add(dy, dstate[0])
         dprevious = dhidden * gates[..., :width]
         dtotal = backend.activation_gradient(dhidden - dprevious, total, self.candidate)

@@ -7,10 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darkrnn.backends.operands import Array, LstmRules
-from darkrnn.layers.base import (
-    Saved,
-    unflattened,
-)
+from darkrnn.layers.base import Saved, unflattened
 from darkrnn.layers.block import Block, Gates, Recipe
 from darkrnn.layers.recurrence import Carried, Cell, ProjectingCell
 from darkrnn.layers.run import Run
@@ -62,7 +59,8 @@ class LstmGates:
 
 class LstmCell(ProjectingCell):
     def __init__(self, recipe: Recipe, channels: int, width: int, options: LstmOptions | None = None) -> None:
-        self.widths, self.gates = (width, width), LstmGates(recipe, width, options or LstmOptions())
+        self.widths = (width, width)
+        self.gates = LstmGates(recipe, width, options or LstmOptions())
         self.from_input = Gates(recipe, channels, width, ["Uf", "Ui", "Ug", "Uo"])
         self.from_hidden = Gates(recipe, width, width, ["Wf", "Wi", "Wg", "Wo"])
         self.blocks = [*self.from_input.blocks, *self.from_hidden.blocks, *self.gates.blocks]

@@ -8,11 +8,7 @@ from typing import Any
 import numpy as np
 
 from darkrnn.backends.operands import Array
-from darkrnn.layers.base import (
-    Head,
-    Saved,
-    Shape,
-)
+from darkrnn.layers.base import Head, Saved, Shape
 from darkrnn.layers.convolutional import Convolutional
 from darkrnn.layers.run import Run
 from darkrnn.options import ALEXEYAB, option
@@ -48,7 +44,8 @@ class DetectionHead(Head):
         if len(sizes) != 2 * o.num:
             self.warn(f"num={o.num}, but anchors has {len(sizes)} numbers; set num={len(sizes) // 2} to use all", "num")
         self.anchors = np.reshape(sizes[: 2 * count], (-1, 2))
-        self.entries, previous = BOX_ENTRIES + o.classes, self.site.earlier[-1] if self.index else None
+        self.entries = BOX_ENTRIES + o.classes
+        previous = self.site.earlier[-1] if self.index else None
         needed = f"{len(self.mask) * self.entries} = {len(self.mask)} x ({o.classes} + 5)"
         if shape.channels != len(self.mask) * self.entries:
             reason = f"[{self.kind}] with {len(self.mask)} anchors and {o.classes} classes needs {needed} channels"
@@ -83,8 +80,8 @@ class DetectionHead(Head):
         height, width = predictions.shape[1:3]
         cells = np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1)[:, :, None]
         anchors = self.anchor_fractions((height, width), run.input_size)[list(self.mask)]
-        on_device = map(run.backend.from_host, (cells, (width, height), anchors))
-        return self.decoded(predictions, *on_device, run.xp).reshape(len(predictions), -1, 4)  # type: ignore[call-arg]
+        cells, grid, anchors = map(run.backend.from_host, (cells, (width, height), anchors))
+        return self.decoded(predictions, cells, grid, anchors, run.xp).reshape(len(predictions), -1, 4)
 
     def candidates(self, y: np.ndarray, input_size: tuple[int, int], threshold: float) -> tuple[np.ndarray, np.ndarray]:
         """From one frame's output on the host: boxes, and their score for each class."""

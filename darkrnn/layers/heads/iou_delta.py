@@ -14,7 +14,8 @@ def iou_delta(predicted: Array, true: Array, kind: str, xp: Any) -> tuple[Array,
     true_low, true_high = true_centre - true_size / 2, true_centre + true_size / 2
     inner = xp.minimum(high, true_high) - xp.maximum(low, true_low)  # Darknet does not clamp these sides at 0
     outer = xp.maximum(high, true_high) - xp.minimum(low, true_low)
-    shared, enclosing = inner.prod(axis=1, keepdims=True), outer.prod(axis=1, keepdims=True)
+    shared = inner.prod(axis=1, keepdims=True)
+    enclosing = outer.prod(axis=1, keepdims=True)
     union = size.prod(axis=1, keepdims=True) + true_size.prod(axis=1, keepdims=True) - shared
     touching = (inner > 0).all(axis=1, keepdims=True) | (kind == "iou")
 
@@ -26,9 +27,12 @@ def iou_delta(predicted: Array, true: Array, kind: str, xp: Any) -> tuple[Array,
         return slope + (enclosing * dunion - union * denclosing) / enclosing**2 if kind == "giou" else slope
 
     by_low, by_high = outward(low > true_low), outward(high < true_high)
-    dcentre, dsize, overlap = by_high - by_low, by_high + by_low, boxes.iou(predicted, true, xp)
+    dcentre = by_high - by_low
+    dsize = by_high + by_low
+    overlap = boxes.iou(predicted, true, xp)
     if kind in ("diou", "ciou"):
-        distance, diagonal = ((true_centre - centre) ** 2).sum(1, keepdims=True), (outer**2).sum(1, keepdims=True)
+        distance = ((true_centre - centre) ** 2).sum(1, keepdims=True)
+        diagonal = (outer**2).sum(1, keepdims=True)
         by_low, by_high = (low < true_low) * outer, (high > true_high) * outer
         dcentre = dcentre + (2 * (true_centre - centre) * diagonal - 2 * distance * (by_high - by_low)) / diagonal**2
         dsize = dsize + distance * (by_high + by_low) / diagonal**2

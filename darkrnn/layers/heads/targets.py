@@ -30,19 +30,19 @@ class Targets:
         """For each prediction, (N, P): its best IoU with an object, and that object's slot."""
         xp, objects = run.xp, run.backend.from_host(self.objects)
         columns = xp.ascontiguousarray(predicted.transpose(2, 0, 1)).transpose(1, 2, 0)  # faster arithmetic
-        best, slots = run.backend.zeros(predicted.shape[:2]), xp.zeros(predicted.shape[:2], np.int64)
+        best = run.backend.zeros(predicted.shape[:2])
+        slots = xp.zeros(predicted.shape[:2], np.int64)
         for slot in range(objects.shape[1]):
             overlap = boxes.iou(columns, objects[:, slot, None], xp)
-            slots, best = xp.where(overlap > best, slot, slots), xp.maximum(overlap, best)
+            slots = xp.where(overlap > best, slot, slots)
+            best = xp.maximum(overlap, best)
         return best, slots
 
     def excused(self, predicted: Array, run: Run) -> Array:
         """(N, P): predictions that are centred in an ignore region, or whose cell holds a region's centre."""
         frames, slots = np.nonzero(self.ignored[..., 2] > 0)
-        (columns, rows), marked = (
-            self._cells(self.ignored[frames, slots]).T,
-            np.zeros((len(predicted), *self.grid[::-1]), bool),
-        )
+        columns, rows = self._cells(self.ignored[frames, slots]).T
+        marked = np.zeros((len(predicted), *self.grid[::-1]), bool)
         marked[frames, rows, columns] = True
         excused = run.xp.asarray(marked.reshape(len(marked), -1).repeat(predicted.shape[1] // self.grid.prod(), axis=1))
         for region in run.backend.from_host(self.ignored.transpose(1, 0, 2)[:, :, None]):

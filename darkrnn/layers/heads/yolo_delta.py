@@ -76,7 +76,8 @@ class YoloDelta:
         keeps = (delta[:, OBJECTNESS] != 0) & (o.objectness_smooth and softened is None)
         delta[:, OBJECTNESS] = xp.where(keeps, delta[:, OBJECTNESS], wanted)
 
-        probabilities, is_true = entries[:, BOX_ENTRIES:], classes[:, None] == xp.arange(o.classes)
+        probabilities = entries[:, BOX_ENTRIES:]
+        is_true = classes[:, None] == xp.arange(o.classes)
         target = is_true * (1 if softened is None else softened[:, None])
         wanted = target * (1 - o.label_smooth_eps) + o.label_smooth_eps / 2 - probabilities
         if o.counters_per_class:
@@ -92,7 +93,10 @@ class YoloDelta:
         self.delta[at] = delta
 
     def _box_delta(self, entries: Array, at: Array, places: np.ndarray, rows: np.ndarray) -> Array:
-        o, xp, backend, mask = self.options, self.run.xp, self.run.backend, np.array(self.head.mask)
+        o = self.options
+        xp = self.run.xp
+        backend = self.run.backend
+        mask = np.array(self.head.mask)
         if o.iou_loss == "mse":
             (columns, lines), cell = self.targets.grid, places // len(mask)
             offsets = rows[:, :2] * self.targets.grid - np.stack([cell % columns, cell // columns % lines], axis=1)

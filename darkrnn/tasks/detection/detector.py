@@ -41,7 +41,8 @@ def letterboxes(architecture: Architecture) -> bool:
 def fitted_input(network: Network, image: np.ndarray, letterbox: bool) -> tuple[Array, np.ndarray, np.ndarray]:
     """The image as Darknet shows it to a network, and the origin and extent that it takes up there, in fractions."""
     height, width, channels, _ = network.architecture.input_shape
-    pixels, (own_height, own_width) = with_channels(image, channels)[None], image.shape[:2]
+    pixels = with_channels(image, channels)[None]
+    own_height, own_width = image.shape[:2]
     if not letterbox:
         return network.backend.read_images(pixels, height, width), np.zeros(2), np.ones(2)
     is_wide = width * own_height < height * own_width
@@ -50,7 +51,9 @@ def fitted_input(network: Network, image: np.ndarray, letterbox: bool) -> tuple[
         if is_wide
         else (max(own_width * height // own_height, 1), height)
     )
-    canvas, left, top = network.backend.empty((1, height, width, channels)), (width - across) // 2, (height - down) // 2
+    canvas = network.backend.empty((1, height, width, channels))
+    left = (width - across) // 2
+    top = (height - down) // 2
     canvas.fill(0.5)
     canvas[:, top : top + down, left : left + across] = network.backend.read_images(pixels, down, across)
     extent = np.array([across / width, down / height])

@@ -28,7 +28,8 @@ def draw(image: np.ndarray, detections: Sequence[Detection]) -> None:
 
 def draw_box(image: np.ndarray, box: Sequence[float], caption: str, colour: tuple[int, ...]) -> None:
     height, width = image.shape[:2]
-    thickness, scale = max(round(min(height, width) / 250), 1), max(min(height, width) / 1200, 0.4)
+    thickness = max(round(min(height, width) / 250), 1)
+    scale = max(min(height, width) / 1200, 0.4)
     left, right = (round(min(max(x, 0), width - 1)) for x in (box[0], box[0] + box[2]))
     top, bottom = (round(min(max(y, 0), height - 1)) for y in (box[1], box[1] + box[3]))
     cv2.rectangle(image, (left, top), (right, bottom), colour, thickness)

@@ -62,7 +62,8 @@ class Scorer:
 
     def _matched(self, overlap: np.ndarray) -> np.ndarray:
         """(detections, overlaps). COCO lets a detection take the best free object; Darknet, only its very best."""
-        matched, levels = np.zeros((len(overlap), len(self.overlaps)), bool), np.arange(len(self.overlaps))
+        matched = np.zeros((len(overlap), len(self.overlaps)), bool)
+        levels = np.arange(len(self.overlaps))
         free = np.ones((len(self.overlaps), overlap.shape[1]), bool)
         for row in np.flatnonzero(overlap.max(axis=1, initial=-1) >= self.overlaps[0]):
             best = (overlap[row] * (free | self.darknet)).argmax(axis=1)

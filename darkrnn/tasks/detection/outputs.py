@@ -68,7 +68,8 @@ def label_rows(result: Result) -> str:
     """Cut to the image, as labelling tools expect."""
     size, lines = np.array(result.frame.image.shape[1::-1]), []
     for d in result.detections:
-        low, high = (np.array(d.box[:2]) / size).clip(0, 1), (np.add(d.box[:2], d.box[2:]) / size).clip(0, 1)
+        low = (np.array(d.box[:2]) / size).clip(0, 1)
+        high = (np.add(d.box[:2], d.box[2:]) / size).clip(0, 1)
         if (high > low).all():
             lines.append(f"{d.class_id} " + " ".join(f"{v:.6f}" for v in (*(low + high) / 2, *high - low)) + "\n")
     return "".join(lines)
@@ -78,7 +79,9 @@ class Naming:
     """A name for each source and image in an output folder, none of them twice."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._of_sources, self._taken = folder, dict[Source, str](), set[Path]()
+        self.folder = folder
+        self._of_sources = dict[Source, str]()
+        self._taken = set[Path]()
 
     def of_source(self, source: Source) -> str:
         if source not in self._of_sources:
@@ -114,9 +117,12 @@ class Annotations:
     """One video or image, or a folder with one for each source."""
 
     def __init__(self, target: Path, protected: Sequence[Path] = ()) -> None:
-        self.target, self._naming, self._protected = target, Naming(target), {path.resolve() for path in protected}
+        self.target = target
+        self._naming = Naming(target)
+        self._protected = {path.resolve() for path in protected}
         self._is_folder = target.is_dir() or target.suffix.lower() not in IMAGE_SUFFIXES + VIDEO_SUFFIXES
-        self._open, self._source = ExitStack(), None
+        self._open = ExitStack()
+        self._source: Source | None = None
         self._video: tuple[cv2.VideoWriter, tuple[int, int]] | None = None
 
     def __call__(self, result: Result) -> None:
@@ -130,7 +136,8 @@ class Annotations:
         if self._video is None or (self._is_folder and source is not self._source):
             self.close()
             path = self.target / f"{self._naming.of_source(source)}.mp4" if self._is_folder else self.target
-            self._video, self._source = self._begin(self._checked(path, None), source.rate, image), source  # type: ignore[assignment]
+            self._video = self._begin(self._checked(path, None), source.rate, image)
+            self._source = source
         writer, size = self._video
         image = _even(image)
         writer.write(image if image.shape[1::-1] == size else cv2.resize(image, size))
@@ -141,7 +148,8 @@ class Annotations:
         return path
 
     def _begin(self, path: Path, rate: float, image: np.ndarray) -> tuple[cv2.VideoWriter, tuple[int, int]]:
-        (height, width), temporary = _even(image).shape[:2], self._open.enter_context(replacing(path))
+        height, width = _even(image).shape[:2]
+        temporary = self._open.enter_context(replacing(path))
         codec = cv2.VideoWriter.fourcc(*_CODECS.get(path.suffix.lower(), "mp4v"))
         # MPEG-4 holds the rate as a fraction of 16-bit numbers.
         writer = cv2.VideoWriter(

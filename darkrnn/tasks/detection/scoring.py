@@ -58,7 +58,8 @@ def figures(scorer: Scorer, kinds: list[int]) -> dict[str, Any]:
 
 def report(scorer: Scorer, names: Sequence[str]) -> Report:
     kinds = sorted(scorer.objects)
-    overall, each = figures(scorer, list(range(len(names)))), {kind: figures(scorer, [kind]) for kind in kinds}
+    overall = figures(scorer, list(range(len(names))))
+    each = {kind: figures(scorer, [kind]) for kind in kinds}
     rows = [("all", overall), *((names[kind], each[kind]) for kind in kinds)]
     lines = table(
         [("class", "objects", "AP50", "AP", "precision", "recall")]

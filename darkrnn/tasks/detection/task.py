@@ -79,6 +79,19 @@ def framing_of(architecture: Architecture) -> Framing:
         rescaling = 1
     if architecture.remembers and s.track is False:
         log.warning(f"{architecture.sections[0].place_of('track')}: with track=0 the network's memory learns nothing")
+    idle = {
+        "angle": s.angle,
+        "min_crop": s.min_crop,
+        "max_crop": s.max_crop,
+        "aspect": s.aspect != 1,
+        "cutmix": s.cutmix,
+        "mixup": s.mixup == 2,
+        "label_smooth_eps": s.label_smooth_eps,
+    }
+    for key in (key for key, is_set in idle.items() if is_set):
+        log.warning(
+            f"{architecture.sections[0].place_of(key)}: this {key} is for classifiers, and has no effect on a detector"
+        )
     on_clips = architecture.remembers if s.track is None else s.track
     return Framing(head.options.jitter, head.options.resize, rescaling, letterboxes(architecture), on_clips)
 
@@ -94,7 +107,8 @@ class DetectionJob(Job):
         self._watched = self.valid or train
         plan = f"Each update: {s.frames_per_update} still frames."
         if framing.clips:
-            lanes, reach = s.subdivisions // self.sampler.passes_per_lane, s.time_steps * self.sampler.passes_per_lane
+            lanes = s.subdivisions // self.sampler.passes_per_lane
+            reach = s.time_steps * self.sampler.passes_per_lane
             plan = f"Each update: {s.frames_per_update} frames, as {s.streams * lanes} clips of {reach}."
             if architecture.remembers:
                 plan += (
@@ -117,7 +131,9 @@ class DetectionJob(Job):
             save_names(folder.file(".names"), self.names)
 
     def finish(self, network: Network, folder: Folder) -> None:
-        detector, left, path = Detector(network, self.names), _PREVIEW_FRAMES, folder.file("_preview.mp4")
+        detector = Detector(network, self.names)
+        left = _PREVIEW_FRAMES
+        path = folder.file("_preview.mp4")
         with closing(Annotations(path)) as video:
             for clip in self._watched:
                 if left > 0:

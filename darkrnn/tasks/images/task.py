@@ -25,10 +25,8 @@ from darkrnn.training.job import Job, Scores
 
 
 def _names(files: Files, given: Sequence[str] | None, examples: Sequence[Example]) -> list[str]:
-    names, output = (
-        list(given or sorted({example.name for example in examples}, key=natural_order)),
-        files.architecture.output,
-    )
+    names = list(given or sorted({example.name for example in examples}, key=natural_order))
+    output = files.architecture.output
     if len(names) > output.shape.size:
         raise output.error(
             f"the data has {len(names)} classes, but {output} has {output.shape.size} outputs; give it one for each"
@@ -38,7 +36,9 @@ def _names(files: Files, given: Sequence[str] | None, examples: Sequence[Example
 
 class ImageJob(Job):
     def __init__(self, files: Files, description: Description, seed: int, problems: Problems) -> None:
-        self.architecture, self.seed, self.clips = files.architecture, seed, takes_clips(files.architecture)
+        self.architecture = files.architecture
+        self.seed = seed
+        self.clips = takes_clips(files.architecture)
         self.train, self.valid = (
             labelled_examples(part, description.names, self.clips, problems)
             for part in (description.train, description.valid)
@@ -48,7 +48,8 @@ class ImageJob(Job):
             raise DarkrnnError(
                 f"{description.path}: there are {len(self.train)} examples to train on; add more to train"
             )
-        self.names, s = _names(files, description.names, self.train + self.valid), files.architecture.settings
+        self.names = _names(files, description.names, self.train + self.valid)
+        s = files.architecture.settings
         if not self.valid and not description.darknet:
             held = set(np.random.default_rng(0).permutation(len(self.train))[: max(len(self.train) // 10, 1)].tolist())
             self.train, self.valid = (
@@ -56,7 +57,8 @@ class ImageJob(Job):
             )
         self.metrics = ("accuracy", "valid_loss") if self.valid else ()
         self.readers = [frame_reader(e.source, e.source.within(None), (s.width, s.height)) for e in self.train]
-        self.order, kind = Shuffled(len(self.train), [seed]), "clips" if self.clips else "images"
+        self.order = Shuffled(len(self.train), [seed])
+        kind = "clips" if self.clips else "images"
         self.description = (
             f"Training data: {len(self.train):,} {kind} of {len({example.name for example in self.train}):,} classes.",
             f"Validation data: {len(self.valid):,} {kind}{'' if description.valid else ', held out'}.",
@@ -79,7 +81,8 @@ class ImageJob(Job):
 
     def _mixed(self, position: int) -> tuple[np.ndarray, np.ndarray]:
         """Frames and a dense target, half of the time blended with other examples'."""
-        s, rng = self.architecture.settings, np.random.default_rng([self.seed, 1, position])
+        s = self.architecture.settings
+        rng = np.random.default_rng([self.seed, 1, position])
         frames, target = self._example(self.order[position], rng)
         kinds = [
             kind
@@ -100,7 +103,8 @@ class ImageJob(Job):
         stack = np.stack([part[0][: min(len(part[0]) for part in parts)] for part in parts])
         if kind == "mixup":
             return stack.mean(axis=0).round().astype(np.uint8), (parts[0][1] + parts[1][1]) / 2
-        (down, across), (top, left) = (rng.uniform(0.3, 0.7, 2) * owners.shape).astype(int), rng.random(2)
+        down, across = (rng.uniform(0.3, 0.7, 2) * owners.shape).astype(int)
+        top, left = rng.random(2)
         if kind == "mosaic":
             owners[down:] += 2
             owners[:, across:] += 1
@@ -111,7 +115,8 @@ class ImageJob(Job):
 
     def _example(self, index: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         s, (read, numbers) = self.architecture.settings, self.readers[index]
-        crop, chosen = Crop.draw(s, rng), spread_over(numbers, s.time_steps if self.clips else 1, rng.random())
+        crop = Crop.draw(s, rng)
+        chosen = spread_over(numbers, s.time_steps if self.clips else 1, rng.random())
         frames = [
             with_channels(crop.apply(read(n), (s.width, s.height), rng.integers(1 << 62)), s.channels) for n in chosen
         ]

@@ -16,7 +16,9 @@ def generate(
     """Tokens that follow the prompt. Temperature 0 takes the likeliest; chances below `least` are never taken."""
     if layer := network.architecture.looking_ahead:
         raise layer.error(f"{layer} looks ahead in time, so this network cannot write text")
-    rng, state, size = np.random.default_rng(seed), Carry(), network.architecture.input_shape.size
+    rng = np.random.default_rng(seed)
+    state = Carry()
+    size = network.architecture.input_shape.size
     sentences = network.settings.sentences
     unread = [vocabulary.end] * (sentences or not len(prompt)) + prompt.tolist()
     for _ in range(length):

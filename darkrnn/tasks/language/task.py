@@ -41,7 +41,9 @@ def _held_out_from(tokens: np.ndarray, vocabulary: Vocabulary, sentences: bool) 
 
 def vocabulary_of(files: Files, description: Description | None = None) -> Vocabulary:
     """The one saved with the weights; else the one that the data gives."""
-    notes, s, size = read_notes(files), files.architecture.settings, files.architecture.input_shape.size
+    notes = read_notes(files)
+    s = files.architecture.settings
+    size = files.architecture.input_shape.size
     if "vocabulary" in notes:
         return Vocabulary(notes["tokens"], notes["vocabulary"][:size])
     kind = (description and description.tokens) or s.tokens or ("bytes" if size <= 256 else "words")
@@ -62,7 +64,9 @@ class Text:
 
     def __init__(self, tokens: np.ndarray, vocabulary: Vocabulary, sentences: bool, first: int = 1) -> None:
         """A continuous text is scored from its `first` token on."""
-        self.first, self.targets, self.inputs = first, tokens, np.append(np.int32(vocabulary.end), tokens[:-1])
+        self.first = first
+        self.targets = tokens
+        self.inputs = np.append(np.int32(vocabulary.end), tokens[:-1])
         ends = np.unique([0, *np.flatnonzero(tokens == vocabulary.end) + 1, len(tokens)]).tolist() if sentences else []
         self.sentences = list(map(range, ends, ends[1:]))
 
@@ -76,7 +80,9 @@ class Text:
 
 
 def score(network: Network, text: Text) -> Scores:
-    layout, size, xp = text.scoring_layout(), network.architecture.input_shape.size, network.backend.xp
+    layout = text.scoring_layout()
+    size = network.architecture.input_shape.size
+    xp = network.backend.xp
     widest = max(layer.shape.size for layer in network.layers)
     state, total, right = Carry(), 0.0, 0
     for rows, flags in layout.windows(min(max(_VALUES_AT_ONCE // (widest * layout.rows.shape[1]), 1), 64)):
@@ -105,11 +111,9 @@ class LanguageJob(Job):
         s = self.settings = files.architecture.settings
         if not description.train:
             raise DarkrnnError(f"{description.path}: there is nothing to train on; add train")
-        self.seed, self.size, self.vocabulary = (
-            seed,
-            files.architecture.input_shape.size,
-            vocabulary_of(files, description),
-        )
+        self.seed = seed
+        self.size = files.architecture.input_shape.size
+        self.vocabulary = vocabulary_of(files, description)
         train, valid = (
             self.vocabulary.encode(_units(part, self.vocabulary.kind), description.path)
             for part in (description.train, description.valid)
@@ -126,7 +130,8 @@ class LanguageJob(Job):
         self.epochs = Epochs(self.train.sentences, s, seed) if s.sentences else None
         self.per_epoch = self.epochs.updates if self.epochs else len(train) // s.frames_per_update
         self._offset = lru_cache(maxsize=2)(lambda epoch: np.random.default_rng([seed, epoch]).integers(len(train)))
-        kind, form = self.vocabulary.kind, f"{len(self.train.sentences):,} sentences" if s.sentences else "one stream"
+        kind = self.vocabulary.kind
+        form = f"{len(self.train.sentences):,} sentences" if s.sentences else "one stream"
         self.description = (
             f"Training data: {len(train):,} {kind} in {form}, with a vocabulary of {len(self.vocabulary.tokens):,}.",
             f"Validation data: {len(valid):,} {kind}{'' if description.valid else ', held out from the end'}.",
@@ -139,13 +144,16 @@ class LanguageJob(Job):
         chunks = []
         for lane, streams in passes(self.settings, own):
             rows, flags = self.epochs.window(update, streams) if self.epochs else self._continuous(update, streams)
-            inputs, targets = self.train.inputs[rows.ravel()], self.train.targets[rows.ravel()]
+            inputs = self.train.inputs[rows.ravel()]
+            targets = self.train.targets[rows.ravel()]
             chunks.append(Chunk(OneHot(inputs, self.size), [targets], flags, None, lane, streams.start))
         return chunks
 
     def _continuous(self, update: int, streams: slice) -> Layout:
         """The streams lie evenly around the text, as on a ring that turns by a random amount each epoch."""
-        (epoch, window), s, length = divmod(update, self.per_epoch), self.settings, len(self.train.targets)
+        epoch, window = divmod(update, self.per_epoch)
+        s = self.settings
+        length = len(self.train.targets)
         steps = window * s.time_steps + np.arange(s.time_steps)[:, None]
         firsts = np.arange(streams.start, streams.stop) * length // (s.streams * s.subdivisions)
         rows = (self._offset(epoch) + firsts + steps) % length
@@ -166,7 +174,8 @@ training_job = LanguageJob
 
 def evaluate(files: Files, network: Network, description: Description, memory: bool) -> Report:
     _check_causal(files)
-    vocabulary, sentences = vocabulary_of(files, description), files.architecture.settings.sentences
+    vocabulary = vocabulary_of(files, description)
+    sentences = files.architecture.settings.sentences
     tokens = vocabulary.encode(_units(description.valid or description.train, vocabulary.kind), description.path)
     tokens = tokens if description.valid else tokens[_held_out_from(tokens, vocabulary, sentences) :]
     if len(tokens) < 2:

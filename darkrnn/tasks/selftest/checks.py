@@ -30,13 +30,12 @@ def all_checks(backend: Backend) -> Iterator[tuple[str, Callable[[], float]]]:
 
 def network_of(cfg: str, backend: Backend) -> Network:
     """Blanks stand for line ends. The weights are random, and the same on any backend."""
-    network, rng = (
-        Network(parse_in_dialect(parse_cfg("\n".join(cfg.split()), "case"), None), backend),
-        np.random.default_rng(0),
-    )
+    network = Network(parse_in_dialect(parse_cfg("\n".join(cfg.split()), "case"), None), backend)
+    rng = np.random.default_rng(0)
     network.initialize(0)
     for name, tensor in network.architecture.tensors.items():
-        is_positive, spread = name.endswith(("variance", "scales")), (np.prod(tensor.shape[1:]) + 3) ** -0.5
+        is_positive = name.endswith(("variance", "scales"))
+        spread = (np.prod(tensor.shape[1:]) + 3) ** -0.5
         values = rng.uniform(0.5, 1.5, tensor.shape) if is_positive else rng.normal(0, spread, tensor.shape)
         network.write(tensor, values.astype(np.float32))
     return network
@@ -56,7 +55,9 @@ class _Trial:
 
     def __init__(self, cfg: str, backend: Backend) -> None:
         self.network, rng = network_of(cfg, backend), np.random.default_rng(1)
-        self.flags, self.state, shape = _hard_flags(self.network), Carry(), self.network.architecture.input_shape
+        self.flags = _hard_flags(self.network)
+        self.state = Carry()
+        shape = self.network.architecture.input_shape
         earlier, self.x = rng.standard_normal((2, self.flags.start.size, *shape[:3]), np.float32)
         self.network.infer(earlier, Flags.whole([STEPS] * _STREAMS), self.state)
         self.trained = [parameter for parameter in self.network.parameters if parameter.trained]
@@ -104,7 +105,9 @@ def against_reference(cfg: str, backend: Backend) -> float:
 
 def against_differences(cfg: str, backend: Backend) -> float:
     """The differences are taken in float64, along a random direction for each parameter."""
-    exact, gradients, rng = _Trial(cfg, Backend(np.float64)), _Trial(cfg, backend).gradients(), np.random.default_rng(3)
+    exact = _Trial(cfg, Backend(np.float64))
+    gradients = _Trial(cfg, backend).gradients()
+    rng = np.random.default_rng(3)
     errors = []
     for parameter, gradient in zip(exact.trained, gradients):
         direction = rng.standard_normal(parameter.shape)
@@ -118,12 +121,10 @@ def training_against_reference(cfg: str, backend: Backend) -> float:
     """A few whole updates, from bytes or tokens to the optimiser's step."""
     results = []
     for network in (network_of(cfg, backend), network_of(cfg, Backend(np.float64))):
-        tensors, updater, lanes, rng = (
-            network.architecture.tensors.values(),
-            Updater(network, 0),
-            dict[int, Carry](),
-            np.random.default_rng(4),
-        )
+        tensors = network.architecture.tensors.values()
+        updater = Updater(network, 0)
+        lanes = dict[int, Carry]()
+        rng = np.random.default_rng(4)
         before = [network.read(tensor).copy() for tensor in tensors]
         losses = np.array([updater.update([_random_chunk(network, rng)], lanes).loss for _ in range(2)])
         results.append((losses, [network.read(tensor) - old for tensor, old in zip(tensors, before)]))
@@ -132,11 +133,9 @@ def training_against_reference(cfg: str, backend: Backend) -> float:
 
 
 def _random_chunk(network: Network, rng: np.random.Generator) -> Chunk:
-    (height, width, channels, _), head, rows = (
-        network.architecture.input_shape,
-        network.architecture.heads[0],
-        STEPS * _STREAMS,
-    )
+    height, width, channels, _ = network.architecture.input_shape
+    head = network.architecture.heads[0]
+    rows = STEPS * _STREAMS
     flags = _hard_flags(network)
     if (height, width) == (1, 1):
         return Chunk(OneHot(rng.integers(channels, size=rows), channels), [rng.integers(channels, size=rows)], flags)

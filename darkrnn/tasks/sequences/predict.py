@@ -18,7 +18,9 @@ from darkrnn.tasks.sequences.schema import Schema, Target, output_layers
 
 class Prediction:
     def __init__(self, files: Files, network: Network, path: Path) -> None:
-        self.network, self.schema, problems = network, Schema.from_notes(read_notes(files)), Problems()
+        self.network = network
+        self.schema = Schema.from_notes(read_notes(files))
+        problems = Problems()
         self.table: Table = read_table(
             path, self.schema.columns if self.schema else {}, problems, files.architecture.settings.time_steps
         )
@@ -41,10 +43,8 @@ class Prediction:
         layers, table = output_layers(self.network.architecture), self.table
         known = self.schema.targets if self.schema else []
         targets = known if len(known) == len(layers) else [_unnamed(layer, len(layers) > 1) for layer in layers]
-        per_step, outputs = (
-            not all(layer.shape.per_sequence for layer in layers),
-            outputs_for(self.network, table, layers),
-        )
+        per_step = not all(layer.shape.per_sequence for layer in layers)
+        outputs = outputs_for(self.network, table, layers)
         yield [
             "sequence",
             *["step"] * per_step,

@@ -44,10 +44,12 @@ def outputs_for(network: Network, table: Table, layers: Sequence[Layer], memory:
         )
         for layer in layers
     ]
-    carries_over, state = any(getattr(layer.options, "remember_state", False) for layer in network.layers), Carry()
+    carries_over = any(getattr(layer.options, "remember_state", False) for layer in network.layers)
+    state = Carry()
     widest = max(layer.shape.size for layer in network.layers)
     for group in _groups(table, 1 if carries_over else _STREAMS, widest):
-        layout, state = laid_out([[table.sequences[i]] for i in group]), state if carries_over and memory else {}
+        layout = laid_out([[table.sequences[i]] for i in group])
+        state = state if carries_over and memory else {}
         is_whole = network.architecture.looking_ahead
         for window in [layout] if is_whole else layout.windows(max(_VALUES_AT_ONCE // (widest * len(group)), 1)):
             flags = window.flags if memory or is_whole else replace(window.flags, start=window.flags.has_input)

@@ -54,7 +54,9 @@ class Schema:
                 f"the network's heads need {sum(narrow)} label columns (label, or label_NAME), and there are {count}"
             )
             raise DarkrnnError(f"{table.path}: {needs}; add or name them")
-        names, targets, first = table.label_names or [f"y{i}" for i in range(count)], [], 0
+        names = table.label_names or [f"y{i}" for i in range(count)]
+        targets = []
+        first = 0
         for head, width in zip(heads, narrow if count == sum(narrow) else dense):
             classes = _classes(table, first, head) if width == 1 and head.shape.size > 1 else None
             targets.append(Target(list(names[first : first + width]), classes))
@@ -115,10 +117,8 @@ def _classes(table: Table, column: int, head: Head) -> list[str]:
 
 
 def _indices(table: Table, labels: np.ndarray, classes: list[str]) -> np.ndarray:
-    known, texts = (
-        {"": -1, **({"-1": -1} if table.lines is None else {})} | {name: i for i, name in enumerate(classes)},
-        _texts(labels),
-    )
+    known = {"": -1, **({"-1": -1} if table.lines is None else {})} | {name: i for i, name in enumerate(classes)}
+    texts = _texts(labels)
     if (row := next((row for row, text in enumerate(texts) if text not in known), None)) is not None:
         remedy = did_you_mean(texts[row], classes) or "; remove it, or train on it too"
         raise DarkrnnError(f"{table.place_of(row)}: the class {texts[row]} is not one that the model knows{remedy}")
@@ -140,7 +140,8 @@ def _values(table: Table, labels: np.ndarray) -> np.ndarray:
 
 def _at_sequence_ends(truth: np.ndarray, table: Table) -> np.ndarray:
     """A sequence's label is the last that any of its rows has."""
-    labelled, moved = is_labelled(truth), np.full_like(truth, -1 if truth.dtype.kind == "i" else np.nan)
+    labelled = is_labelled(truth)
+    moved = np.full_like(truth, -1 if truth.dtype.kind == "i" else np.nan)
     for rows in table.sequences:
         if len(own := np.flatnonzero(labelled[rows.start : rows.stop])):
             moved[rows[-1]] = truth[rows.start + own[-1]]

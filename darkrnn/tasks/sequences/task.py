@@ -70,10 +70,8 @@ def _split(table: Table) -> tuple[Table, Table]:
         if not cut:
             raise DarkrnnError(f"{table.path}: one step is too little to train on")
         return replace(table, sequences=[rows[:cut]]), replace(table, sequences=[rows[cut:]])
-    order, held = (
-        np.random.default_rng(0).permutation(len(table.sequences)).tolist(),
-        max(len(table.sequences) // 10, 1),
-    )
+    order = np.random.default_rng(0).permutation(len(table.sequences)).tolist()
+    held = max(len(table.sequences) // 10, 1)
     return table.only(sorted(order[held:])), table.only(sorted(order[:held]))
 
 
@@ -97,7 +95,8 @@ class SequenceJob(Job):
         is_cut = (
             not self.architecture.looking_ahead and "time_steps" in entries and s.time_steps < max(map(len, sequences))
         )
-        self.epochs, self.order = Epochs(sequences, s, seed) if is_cut else None, Shuffled(len(sequences), [seed])
+        self.epochs = Epochs(sequences, s, seed) if is_cut else None
+        self.order = Shuffled(len(sequences), [seed])
         self.larger_is_better = bool(classes_of(target_heads(self.architecture)[0]))
         self.metrics = ("accuracy", "valid_loss") if self.larger_is_better else ("mse",)
         form = f"streams of {s.time_steps} steps, which is how far gradients reach" if is_cut else "whole sequences"
@@ -117,18 +116,14 @@ class SequenceJob(Job):
                 layout = laid_out(
                     [[table.sequences[self.order[first + b]]] for b in range(streams.start, streams.stop)]
                 )
-            rows, flags = (
-                layout.rows.ravel(),
-                replace(layout.flags, has_label=layout.flags.has_input & self.has_label[layout.rows]),
-            )
+            rows = layout.rows.ravel()
+            flags = replace(layout.flags, has_label=layout.flags.has_input & self.has_label[layout.rows])
             truths = [
                 truth[layout.rows.T[flags.end.T] if head.shape.per_sequence else rows]
                 for truth, head in zip(self.train.truths, target_heads(self.architecture))
             ]
-            inputs, weights = (
-                inputs_at(table, layout, self.architecture),
-                None if table.weights is None else table.weights[rows],
-            )
+            inputs = inputs_at(table, layout, self.architecture)
+            weights = None if table.weights is None else table.weights[rows]
             chunks.append(Chunk(inputs, for_all_heads(truths, self.architecture), flags, weights, lane, streams.start))
         return chunks
 
@@ -181,7 +176,8 @@ def _described(table: Table) -> str:
 
 def _moments(values: np.ndarray, channels: int) -> tuple[np.ndarray, np.ndarray]:
     by_channel = np.ma.masked_invalid(values.reshape(len(values), channels, -1).astype(float))
-    mean, deviation = by_channel.mean(axis=(0, 2)).filled(0), by_channel.std(axis=(0, 2)).filled(1)
+    mean = by_channel.mean(axis=(0, 2)).filled(0)
+    deviation = by_channel.std(axis=(0, 2)).filled(1)
     return mean, np.where(deviation > 1e-12, deviation, 1)
 
 
@@ -200,10 +196,8 @@ def _report(network: Network, data: Labelled, schema: Schema, memory: bool) -> R
         heads, schema.targets, data.truths, outputs_for(network, data.table, heads, memory)
     ):
         rows = np.array([rows[-1] for rows in data.table.sequences]) if head.shape.per_sequence else data.rows
-        outputs, weights = (
-            outputs if head.shape.per_sequence else outputs[rows],
-            np.ones(len(rows)) if data.table.weights is None else data.table.weights[rows],
-        )
+        outputs = outputs if head.shape.per_sequence else outputs[rows]
+        weights = np.ones(len(rows)) if data.table.weights is None else data.table.weights[rows]
         known = is_labelled(truth[rows]) & (weights != 0)
         if not known.any():
             raise DarkrnnError(
@@ -226,7 +220,8 @@ def _head_report(head: Head, target: Target, outputs: np.ndarray, truth: np.ndar
     if classes_of(head) == head.shape.size:
         return classification_report(outputs, truth.argmax(axis=1), weights, target.columns)
     known = ~np.isnan(truth)
-    errors, shares = (outputs - truth)[known].astype(float), np.broadcast_to(weights[:, None], truth.shape)[known]
+    errors = (outputs - truth)[known].astype(float)
+    shares = np.broadcast_to(weights[:, None], truth.shape)[known]
     mse = float(np.average(errors**2, weights=shares))
     scores = {"mse": mse, "rmse": mse**0.5, "mae": float(np.average(abs(errors), weights=shares))}
 
