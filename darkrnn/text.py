@@ -13,6 +13,10 @@ def shown(value: float | None) -> str:
     return f"{value:.4f}" if value == 0 or 0.001 <= abs(value) < 100 else f"{value:.5g}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def table(rows: Sequence[Sequence[Any]], text_columns: int = 1) -> list[str]:
     """Text to the left, figures to the right."""
     cells = [[c if isinstance(c, str) else f"{c:,}" if isinstance(c, int) else shown(c) for c in row] for row in rows]

@@ -5,6 +5,7 @@ import click
 
 from darkrnn.cli.common import Setup, data_option, network_options
 from darkrnn.errors import DarkrnnError
+from darkrnn.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ def command(cfg: str, data: str | None, preview: str | None, setup: Setup) -> No
 
     description, problems = description_for(files, data), Problems(tell=click.echo)
     job = task_for(files.architecture, description).training_job(files, description, 0, problems)
-    click.echo("\n".join([*job.description, f"No errors, and {problems.told} warning{'s' * (problems.told != 1)}."]))
+    click.echo("\n".join([*job.description, f"No errors, and {counted(problems.told, 'warning')}."]))
     if preview:
         chunk = job.chunks(0, range(files.architecture.settings.streams))[0]
         if not isinstance(chunk.inputs, Images):

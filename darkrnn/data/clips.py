@@ -14,6 +14,7 @@ from darkrnn.data.live import Live, is_live
 from darkrnn.data.problems import Problems
 from darkrnn.data.sources import ImageFiles, Source, open_files
 from darkrnn.errors import DarkrnnError
+from darkrnn.text import counted
 
 
 @dataclass(eq=False)
@@ -79,7 +80,7 @@ def describe_clips(clips: Sequence[Clip]) -> str:
     labelled = sum(len(clip.labels) for clip in clips)
     ignored = all_labels(clips)[:, IGNORED] > 0
     return (
-        f"{len(clips):,} clip{'s' * (len(clips) != 1)}, {frames:,} frames"
+        f"{counted(len(clips), 'clip')}, {frames:,} frames"
         + (f" ({labelled:,} labelled)" if labelled != frames else "")
         + f", {(~ignored).sum():,} boxes"
         + (f", {ignored.sum():,} ignore regions" if ignored.any() else "")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from darkrnn.errors import DarkrnnError
+from darkrnn.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class Problems:
             self.told = self.told + len(self.found)
             self.found = {}
             if errors:
-                raise DarkrnnError(f"the data has {errors} error{'s' * (errors > 1)}, so train would refuse it")
+                raise DarkrnnError(f"the data has {counted(errors, 'error')}, so train would refuse it")
         for fatal in (False, True):
             lines = [str(problem) for problem in self.found if problem.fatal == fatal]
             if len(lines) > _MOST_TOLD:

@@ -19,6 +19,7 @@ from darkrnn.data.cache import frame_reader
 from darkrnn.data.clips import Clip
 from darkrnn.data.images import with_channels
 from darkrnn.data.order import Shuffled
+from darkrnn.errors import DarkrnnError
 from darkrnn.settings import Settings
 
 _UPDATES_PER_SIZE = 10
@@ -59,6 +60,8 @@ class DetectionSampler:
         self._labelled = np.array(
             [(i, n) for i, (clip, _, had) in enumerate(self._clips) for n in clip.labels if n in had]
         )
+        if not len(self._labelled):
+            raise DarkrnnError(f"{clips[0].source.name}: none of the labelled frames can be decoded; mend the video")
         self._stills = Shuffled(len(self._labelled), [seed, _STILLS])
         self.passes_per_lane = settings.subdivisions // self._lanes_at(0) if framing.clips else 1
         self.updates_per_run = (

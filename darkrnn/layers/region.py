@@ -8,7 +8,7 @@ from darkrnn import boxes
 from darkrnn.backends.activations import logistic
 from darkrnn.backends.operands import Array
 from darkrnn.layers.base import Arrays, Saved, Shape, section
-from darkrnn.layers.heads.base import BOX_ENTRIES, OBJECTNESS, DetectionHead, DetectionOptions
+from darkrnn.layers.heads.base import BOX_ENTRIES, OBJECTNESS, UNUSED_KEYS, DetectionHead, DetectionOptions
 from darkrnn.layers.heads.targets import Targets, centred, rounds
 from darkrnn.layers.run import Run
 from darkrnn.options import PJREDDIE, option
@@ -21,7 +21,7 @@ class Region(DetectionHead):
     """YOLOv2's detection head. AlexeyAB's output is flat, in the order (H, W, anchors, entries), with x and y raw."""
 
     refused_keys: ClassVar = {"tree": "class trees are not supported"}
-    unused_keys: ClassVar = {"absolute": "Darknet never uses it either", "map": "classes keep their own numbers"}
+    unused_keys: ClassVar = {"absolute": "Darknet never uses it either", **UNUSED_KEYS}
 
     @dataclass(frozen=True)
     class Options(DetectionOptions):

@@ -7,7 +7,7 @@ import numpy as np
 
 from darkrnn.backends.operands import Affine, Array
 from darkrnn.layers.base import Arrays, Saved, Shape, section
-from darkrnn.layers.heads.base import OBJECTNESS, DetectionHead, DetectionOptions
+from darkrnn.layers.heads.base import OBJECTNESS, UNUSED_KEYS, DetectionHead, DetectionOptions
 from darkrnn.layers.heads.targets import Targets
 from darkrnn.layers.heads.yolo_delta import YoloDelta
 from darkrnn.layers.run import Run
@@ -36,7 +36,7 @@ class Yolo(DetectionHead):
     unused_keys: ClassVar = {
         **dict.fromkeys(_TRACKING, "tracking by embeddings is not supported"),
         "uc_normalizer": "it belongs to [Gaussian_yolo]",
-        "map": "classes keep their own numbers",
+        **UNUSED_KEYS,
     }
 
     @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from darkrnn.options import ALEXEYAB, option
 
 OBJECTNESS = 4
 BOX_ENTRIES = 5  # before the classes
+UNUSED_KEYS = {"map": "classes keep their own numbers", "max": "an image may have any number of boxes"}
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,6 @@ class DetectionOptions:
     jitter: float = option(0.2, "training moves each edge by up to this share of the image", low=0, high=0.49)
     resize: float = option(1.0, "and zooms by up to this factor", low=0.01, dialect=ALEXEYAB)
     random: float = option(0.0, "and rescales the network by up to this factor; 1 means 1.4", low=0, high=4)
-    max: int | None = option(None, "Darknet's limit of boxes per image; there is none here")
     objectness_prior: float = option(0.5, "the objectness at which a fresh network starts", low=1e-6, high=0.5)
 
 

@@ -23,7 +23,7 @@ from darkrnn.tasks.companions import NOTES, read_notes, save_notes
 from darkrnn.tasks.report import Report
 from darkrnn.tasks.sequences.running import check_features, inputs_at, outputs_for
 from darkrnn.tasks.sequences.schema import Schema, Target, is_labelled
-from darkrnn.text import shown
+from darkrnn.text import counted, shown
 from darkrnn.training.folder import Folder
 from darkrnn.training.job import Job, Scores
 
@@ -171,7 +171,7 @@ training_job = SequenceJob
 def _described(table: Table) -> str:
     lengths = [len(rows) for rows in table.sequences]
     steps = f"{min(lengths):,}" + (f" to {max(lengths):,}" if max(lengths) > min(lengths) else "")
-    return f"{len(lengths):,} sequences of {steps} steps, with {table.features.shape[1]:,} features"
+    return f"{counted(len(lengths), 'sequence')} of {steps} steps, with {counted(table.features.shape[1], 'feature')}"
 
 
 def _moments(values: np.ndarray, channels: int) -> tuple[np.ndarray, np.ndarray]:
