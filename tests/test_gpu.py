@@ -246,7 +246,7 @@ def test_an_update_waits_once_and_its_input_arrives_as_pinned_bytes(stand_in, mo
 def test_what_is_missing_is_named(stand_in, monkeypatch, status, words):
     monkeypatch.setenv("STAND_IN_STATUS", str(status))
     if status is None:
-        monkeypatch.setitem(sys.modules, "cupy", None)
+        sys.modules["cupy"] = None  # `stand_in` undoes this; monkeypatch would put the stand-in back after it
     assert words in error_of("detect", *MODEL, "occlusion:1", "--device", "gpu")
     run("detect", *MODEL, "occlusion:1", "--frames", "1")
 

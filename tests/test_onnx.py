@@ -80,7 +80,8 @@ def test_a_trained_detector_over_a_hundred_frames():
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("yolo", "region"))])
 def test_decoded_boxes_of_several_heads(name):
     head = "[convolutional]" + CASES[name].rpartition("[convolutional]")[2]
-    net = randomised(darkrnn.load(write_cfg(f"{CASES[name]} [route] layers=0 [maxpool] stride=2 {head}", "a.cfg")))
+    cfg = write_cfg(f"{CASES[name]} [route] layers=0 [maxpool] stride=2 {head}", "a.cfg")
+    net = randomised(darkrnn.load(cfg, device="cpu"))
     net.save("a.weights")
     session = exported("a.cfg", "a.weights", "--boxes")
     image = np.random.default_rng(0).integers(256, size=(4, 6, 2))
