@@ -111,20 +111,10 @@ def test_plateau_halves_the_rate_and_returns_to_the_best_weights(monkeypatch):
         return {"valid_loss": next(losses), "perplexity": 1, "accuracy": 0}
 
     monkeypatch.setattr(LanguageJob, "validate", validate)
-    model = trained(
-        "cfg/sums-elman.cfg",
-        "--set",
-        "policy=plateau",
-        "--set",
-        "burn_in=0",
-        "--set",
-        "validate_every=2",
-        "--max-batches",
-        8,
-    )
-    assert [float(row["rate"]) for row in csv.DictReader(Path("out/results.csv").read_text().splitlines())] == [
-        0.01
-    ] * 6 + [0.005] * 2
+    settings = "policy=plateau", "learning_rate=0.01", "burn_in=0", "validate_every=2"
+    model = trained("cfg/sums-elman.cfg", *(f"--set={setting}" for setting in settings), "--max-batches", 8)
+    rates = [float(row["rate"]) for row in csv.DictReader(Path("out/results.csv").read_text().splitlines())]
+    assert rates == [0.01] * 6 + [0.005] * 2
     assert (darkrnn.load(*model).parameters()["0.weights"] == seen[2]).all()
     assert (seen[2] != seen[3]).any()
 
