@@ -8,6 +8,7 @@ import numpy as np
 CLASS, TRACK, IGNORED = 4, 5, 6
 LABEL_COLUMNS = 7
 ANY_CLASS = -1  # of an ignore region
+MOST_CLASSES = 100_000
 
 
 def no_labels() -> np.ndarray:
@@ -30,6 +31,12 @@ def area(boxes: Any) -> Any:
 def iou(a: Any, b: Any, xp: Any = np) -> Any:
     shared = intersection(a, b, xp)
     return shared / xp.maximum(area(a) + area(b) - shared, 1e-20)
+
+
+def covered(found: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    """For each box with its class: the largest share of it that lies in one ignore region for that class."""
+    applies = (regions[:, CLASS] == ANY_CLASS) | (regions[:, CLASS] == found[:, CLASS, None])
+    return (applies * intersection(found[:, None], regions)).max(axis=1, initial=0) / (area(found) + 1e-20)
 
 
 def centre_distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -44,6 +44,16 @@ class Section:
         """A value without blanks or a trailing comment; empty when the key is absent."""
         return re.sub(r"\s|[#;].*", "", self.entries[key].value) if key in self.entries else ""
 
+    def items(self, key: str) -> list[str]:
+        """The words of a list."""
+        return [word for word in re.split(r"[,;\s]+", re.sub(r"#.*|\s;.*", "", self.entries[key].value)) if word]
+
+    def file_name(self, key: str) -> str:
+        """A value with its blanks. Quotation marks keep a # in it from starting a comment."""
+        value = self.entries[key].value
+        quoted = re.match(r"\"([^\"]+)\"\s*([#;]|$)", value)
+        return quoted[1] if quoted else re.sub(r"\s+[#;].*", "", value).strip("\"'")
+
     def error(self, message: str, key: str | None = None) -> DarkrnnError:
         return DarkrnnError(f"{self.place_of(key)}: {message}")
 

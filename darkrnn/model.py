@@ -14,6 +14,7 @@ from darkrnn.errors import DarkrnnError, did_you_mean
 from darkrnn.loading import Files, PathLike, load_network, open_files
 from darkrnn.network import Carry, Network
 from darkrnn.tasks.detection.results import Detection
+from darkrnn.tasks.detection.tracker import Tracker
 from darkrnn.training.updater import Updater
 
 if TYPE_CHECKING:
@@ -43,10 +44,11 @@ class State:
     def __init__(self, owner: Network) -> None:
         self._owner = owner
         self._carry: Carry = {}
+        self._tracker: Tracker | None = None
 
     def reset(self) -> None:
         """Forgets everything."""
-        self._carry = {}
+        self._carry, self._tracker = {}, None
 
 
 class Model:
@@ -91,15 +93,18 @@ class Model:
         return ys * flags.has_input[..., None] if flags.padded else ys
 
     def detect(
-        self, frame: Any, state: State | None = None, *, thresh: float = 0.25, nms: float = 0.45
+        self, frame: Any, state: State | None = None, *, thresh: float = 0.25, nms: float = 0.45, track: bool = False
     ) -> list[Detection]:
-        """A BGR image from OpenCV -> its detections, best first."""
+        """A BGR image from OpenCV -> its detections, best first. With `track` they have ids, and are smoothed."""
         if not isinstance(frame, np.ndarray) or frame.dtype != np.uint8 or frame.ndim not in (2, 3) or not frame.size:
             raise DarkrnnError(
                 "detect takes an image of bytes, (H, W, 3), as cv2.imread gives for a file that it can read"
             )
-        detector = self._detector
-        return detector.describe(detector.find(frame, self._carry_of(state, 1), thresh, nms), frame.shape)
+        detector, carry, state = self._detector, self._carry_of(state, 1), state or self._state
+        if not track:
+            return detector.describe(detector.find(frame, carry, thresh, nms), frame.shape)
+        state._tracker = state._tracker or Tracker()
+        return detector.describe(detector.follow(frame, carry, thresh, nms, state._tracker), frame.shape)
 
     def train_step(
         self,

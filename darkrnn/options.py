@@ -94,11 +94,10 @@ def unread_keys(section: Section, schemas: list[Any], unused: Mapping[str, str])
 
 def _value(key: Key, section: Section, resolve: Callable[[str], int]) -> Any:
     if key.kind is FileName:
-        return re.sub(r"\s+[#;].*", "", section.entries[key.name].value).strip("\"'")
+        return section.file_name(key.name)
     word = section.word(key.name)
     if typing.get_origin(key.kind) is tuple:
-        listed = re.split(r"[,;\s]+", re.sub(r"#.*|\s;.*", "", section.entries[key.name].value))
-        items = tuple(_item(item, typing.get_args(key.kind)[0], key, resolve) for item in listed if item)
+        items = tuple(_item(item, typing.get_args(key.kind)[0], key, resolve) for item in section.items(key.name))
         if not items:
             raise ValueError("the list is empty; separate its items with commas")
         return items

@@ -31,6 +31,7 @@ class Settings:
     letter_box: bool | None = option(None, "keep the aspect ratio; by default only pjreddie's detectors do")
     dialect: str | None = option(None, "which Darknet; by default the files tell", choices=(ALEXEYAB, PJREDDIE))
     data: FileName | None = option(None, "the default data, relative to the cfg")
+    start_from: FileName | None = option(None, "the weights that `train` starts from by default, relative to the cfg")
     init: str = option("darknet", "how weights start: darknet, glorot, he, orthogonal, zeros, uniform:X or normal:X")
 
     batch: int = option(1, "streams per update", low=1, high=1 << 20)
@@ -94,6 +95,19 @@ class Settings:
     mosaic: bool = option(False, "half of the time, four images meet", dialect=ALEXEYAB)
     mosaic_bound: bool = option(False, "a mosaic's parts stay inside their images")
     mixup: int = option(0, "half of the time, the mean of two images; 2 means `cutmix`, 3 `mosaic`", low=0, high=4)
+    smear: float = option(0.0, "the share of frames that are smeared along a line, as by a jolt", low=0, high=1)
+    smear_length: float = option(
+        0.12, "the longest line, as a share of the width; the shortest is a quarter", low=0, high=1
+    )
+    drop_frames: float = option(0.0, "the share of a clip's frames that turn black", low=0, high=1)
+    cover: float = option(0.0, "the share of a clip's objects that a patch of the image hides", low=0, high=1)
+    cover_frames: int = option(3, "steps for which such a patch stays", low=1)
+    shake: float = option(0.0, "each frame moves by up to this share of the image", low=0, high=0.5)
+    reverse: bool = option(False, "play half of the clips backward")
+    pan: float = option(
+        0.0, "the share of clips that pan over one frame; unless it is 0, stills always do", low=0, high=1
+    )
+    pan_speed: float = option(0.01, "a pan moves by up to this share of the image in a step", low=0, high=0.5)
     resize_step: int = option(32, "`random` sizes are multiples of this", low=1)
     angle: float = option(0.0, "classifiers: the largest turn, in degrees", low=0)
     aspect: float = option(1.0, "classifiers: the largest stretch, either way", low=0.01)

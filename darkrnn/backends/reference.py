@@ -47,6 +47,10 @@ class Backend:
     def add(self, first: Array, second: Array) -> Array:
         return first + second
 
+    def blend(self, first: Array, second: Array, share: Array) -> Array:
+        """Goes that share of the way from the first map to the second. `share` has one channel."""
+        return first + share * (second - first)
+
     def indices(self, values: np.ndarray) -> Array:
         return self.xp.asarray(values, dtype=np.int64)
 

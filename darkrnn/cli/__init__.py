@@ -20,6 +20,7 @@ _COMMANDS = {
     "summary": "summary",
     "check": "check",
     "anchors": "anchors",
+    "graft": "graft",
     "import": "import_",
     "export": "export",
     "selftest": "selftest",

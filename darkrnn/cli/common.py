@@ -100,6 +100,7 @@ def network_options(command: Callable[..., None]) -> Callable[..., None]:
 
 data_option = click.option("--data", metavar="DATA", help="A YAML, .data or data file; by default data= in the cfg.")
 no_memory_option = click.option("--no-memory", is_flag=True, help="Reset the state before every frame.")
+track_option = click.option("--track", is_flag=True, help="Give objects ids, and smooth them along their tracks.")
 SEEDS = click.IntRange(0, 2**63 - 1)
 
 

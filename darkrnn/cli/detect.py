@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from darkrnn.cli.common import Setup, network_options, no_memory_option, noting_signals, progress_bar
+from darkrnn.cli.common import Setup, network_options, no_memory_option, noting_signals, progress_bar, track_option
 from darkrnn.errors import DarkrnnError
 
 if TYPE_CHECKING:
@@ -67,12 +67,13 @@ class _EitherForm(click.Command):
 @click.option("--mot", metavar="FILE", help="Write MOTChallenge rows.")
 @click.option("--labels", metavar="DIR", help="Write a Darknet label file for each frame.")
 @click.option("--show", is_flag=True, help="Show the frames in a window; q stops.")
+@track_option
 @no_memory_option
 @network_options
 def command(
     cfg: str, weights: str, sources: tuple[str, ...], thresh: float, nms: float, names: str | None,
     frames: range | None, out: str | None, json_file: str | None, mot: str | None, labels: str | None,
-    show: bool, no_memory: bool, setup: Setup,
+    show: bool, track: bool, no_memory: bool, setup: Setup,
 ) -> None:  # fmt: skip
     """Find objects in videos, images, cameras or streams.
 
@@ -92,7 +93,7 @@ def command(
     from darkrnn.tasks.detection.stream import Policy
 
     check_command(files, "detect")
-    if not (out or json_file or mot or labels or show) and len(sources) == 1 and is_image(Path(sources[0])):
+    if not (out or json_file or mot or labels or show or track) and len(sources) == 1 and is_image(Path(sources[0])):
         from darkrnn.cli.darknet.detector import coco_names, detect_images
 
         known = read_names(Path(names)) if names else coco_names(files) or class_names(files)
@@ -115,7 +116,8 @@ def command(
         sinks += [outputs.label_files(Path(labels))] if labels else []
         sinks += [stack.enter_context(closing(outputs.Annotations(Path(out), inputs)))] if out else []
         sinks = sinks or [lines_to("-", outputs.plain_lines, stack)]
-        run_detector(detector, opened, frames, Policy(thresh, nms, not no_memory), sinks, window() if show else None)
+        policy = Policy(thresh, nms, not no_memory, track)
+        run_detector(detector, opened, frames, policy, sinks, window() if show else None)
 
 
 def open_sources(names: Sequence[str]) -> "list[Source]":
@@ -166,6 +168,7 @@ def run_detector(
     sinks: "Sequence[Sink]", show: "Callable[[Result], bool] | None" = None,
 ) -> None:  # fmt: skip
     from darkrnn.data.prefetch import done_behind
+    from darkrnn.tasks.detection.draw import Trails, extended
     from darkrnn.tasks.detection.outputs import Result
     from darkrnn.tasks.detection.stream import detect_along
 
@@ -180,9 +183,11 @@ def run_detector(
         progress_bar(total=total, unit="frame", delay=1) as bar,
     ):
         for source in sources:
+            trails: Trails = {}
             with closing(detect_along(detector, source, frames, policy)) as results:
                 for frame, found in results:
-                    submit(result := Result(source, frame, detector.describe(found, frame.image.shape)))
+                    trails = extended(trails, detections := detector.describe(found, frame.image.shape))
+                    submit(result := Result(source, frame, detections, trails))
                     bar.update()
                     if signals or (show and not show(result)):
                         return

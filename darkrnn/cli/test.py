@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from darkrnn.cli.common import Setup, data_option, network_options, no_memory_option, write_json
+from darkrnn.cli.common import Setup, data_option, network_options, no_memory_option, track_option, write_json
 from darkrnn.errors import DarkrnnError
 
 log = logging.getLogger(__name__)
@@ -15,20 +15,28 @@ log = logging.getLogger(__name__)
 @data_option
 @click.option("--json", "json_file", metavar="FILE", help="Write the figures here.")
 @click.option("--plots", metavar="DIR", help="Where plots go; by default beside --json, or here.")
+@track_option
 @no_memory_option
 @network_options
 def command(
-    cfg: str, weights: str, data: str | None, json_file: str | None, plots: str | None, no_memory: bool, setup: Setup
-) -> None:
+    cfg: str, weights: str, data: str | None, json_file: str | None, plots: str | None,
+    track: bool, no_memory: bool, setup: Setup,
+) -> None:  # fmt: skip
     """Score a network on validation data."""
     files = setup.open(cfg, weights)
     from darkrnn.plots import figure
     from darkrnn.tasks.choose import task_for
     from darkrnn.tasks.companions import description_for
+    from darkrnn.tasks.detection.task import evaluate as evaluate_detector
 
+    if track and not files.architecture.detection_heads:
+        raise DarkrnnError(f"{files.cfg}: this is no detector, so there is nothing to track; leave out --track")
     network = setup.load(files)
     description = description_for(files, data, needed=("valid",))
-    report = task_for(files.architecture, description).evaluate(files, network, description, not no_memory)
+    if track:
+        report = evaluate_detector(files, network, description, not no_memory, track)
+    else:
+        report = task_for(files.architecture, description).evaluate(files, network, description, not no_memory)
     click.echo("\n".join(report.lines), err=json_file == "-")
     if json_file:
         write_json(json_file, report.scores)

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 @click.command("train")
 @click.argument("cfg")
 @data_option
-@click.option("--weights", metavar="FILE", help="Fine-tune from these, whole or partial.")
+@click.option("--weights", metavar="FILE", help="Fine-tune from these, whole or partial; by default start_from=.")
 @click.option("--out", metavar="DIR", help="The run's folder; by default backup/NAME.")
 @click.option(
     "--max-batches", type=click.IntRange(1, 2**31), metavar="N", help="Updates; the rate schedule is stretched to fit."
@@ -34,10 +34,13 @@ def command(
 
     with together(setup) as (team, setup):
         files = setup.open(cfg, weights)
-        from darkrnn.tasks.companions import description_for
+        from darkrnn.tasks.companions import description_for, existing_file
         from darkrnn.tasks.start import Request
         from darkrnn.training.folder import Folder
+        from darkrnn.weights import WeightsFile
 
+        if not weights and files.architecture.settings.start_from:
+            files = files._replace(weights=WeightsFile.open(existing_file(files, "start_from", "--weights")))
         folder = Folder(Path(out) if out else Path("backup", files.cfg.stem), files.cfg.stem)
         train(Request(files, description_for(files, data), folder, team, setup.device, max_batches, seed, resume))
 

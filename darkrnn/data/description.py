@@ -124,7 +124,7 @@ def _from_darknet(path: Path, needed: tuple[str, ...]) -> Description:
 
 
 def darknet_value(keys: Section | None, key: str, default: str = "") -> str:
-    return re.sub(r"\s+[#;].*", "", keys.entries[key].value).strip("\"'") if keys and key in keys.entries else default
+    return keys.file_name(key) if keys and key in keys.entries else default
 
 
 def _from_yaml(path: Path, needed: tuple[str, ...]) -> Description:

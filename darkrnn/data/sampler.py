@@ -6,7 +6,7 @@ each stream fills with *shots*: stretches of one clip, under one augmentation, t
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from darkrnn.data.cache import frame_reader
 from darkrnn.data.clips import Clip
 from darkrnn.data.images import with_channels
 from darkrnn.data.order import Shuffled
+from darkrnn.data.temporal import Mishaps
 from darkrnn.errors import DarkrnnError
 from darkrnn.settings import Settings
 
@@ -40,9 +41,23 @@ class Framing(NamedTuple):
 class _Take:
     clip: Clip
     read: Callable[[int], np.ndarray]
-    numbers: range
+    numbers: Sequence[int]
     view: View
     look: Look
+    drift: np.ndarray | None  # of the view, in each step
+
+    def frame(self, step: int, size: tuple[int, int], mishaps: Mishaps) -> tuple[np.ndarray, np.ndarray]:
+        s, image, view = mishaps.settings, self.read(self.numbers[step]), self.view
+        if s.cover:
+            span = step // s.cover_frames
+            image = mishaps.covered(image, self._labels(span * s.cover_frames), span)
+        if self.drift is not None:
+            view = replace(view, origin=view.origin + self.drift * (step - len(self.numbers) // 2))
+        image, labels = mishaps.shaken(view, step).apply(mishaps.smeared(image, step), self._labels(step), size)
+        return self.look.apply(image, labels, (*mishaps.seed, step)), labels
+
+    def _labels(self, step: int) -> np.ndarray:
+        return self.clip.labels.get(self.numbers[step], boxes.no_labels())
 
 
 class _Shot(NamedTuple):
@@ -139,7 +154,13 @@ class DetectionSampler:
         numbers, place = numbers[place % speed :: speed], place // speed
         first = int(np.clip(place - rng.integers(length), 0, max(len(numbers) - length, 0)))
         view = View.draw(s, self.framing.jitter, self.framing.zoom, self.framing.letterbox, rng)
-        return _Take(clip, read, numbers[first : first + length], view, Look.draw(s, rng))
+        take = _Take(clip, read, numbers[first : first + length], view, Look.draw(s, rng), None)
+        # A key that is not set draws nothing, so that runs which never had it go on exactly.
+        if s.reverse and rng.random() < 0.5:
+            take.numbers = take.numbers[::-1]
+        if s.pan and (rng.random() < s.pan or len(clip.numbers) == 1):
+            take.numbers, take.drift = [number] * length, rng.uniform(-s.pan_speed, s.pan_speed, 2)
+        return take
 
     def _chunk(self, grid: list[list[tuple[_Shot, int]]], size: tuple[int, int]) -> Chunk:
         steps = np.array([[step for _, step in row] for row in grid])
@@ -148,7 +169,7 @@ class DetectionSampler:
         labels: list[np.ndarray | None] = [None] * steps.size
         for row, (shot, step) in enumerate(cell for cells in grid for cell in cells):
             if step < shot.length:
-                image, labels[row] = _frame(shot, step, size)
+                image, labels[row] = _frame(shot, step, size, self.settings)
                 pixels[row] = with_channels(image, self.settings.channels)
         truth = np.zeros(
             (steps.size, max((len(rows) for rows in labels if rows is not None), default=0), 5), np.float32
@@ -165,12 +186,9 @@ class DetectionSampler:
         )
 
 
-def _frame(shot: _Shot, step: int, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray | None]:
-    parts, is_labelled = [], True
-    for index, take in enumerate(shot.takes):
-        number = take.numbers[step]
-        is_labelled &= number in take.clip.labels
-        image, labels = take.view.apply(take.read(number), take.clip.labels.get(number, boxes.no_labels()), size)
-        parts.append((take.look.apply(image, labels, (shot.seed, index, step)), labels))
+def _frame(shot: _Shot, step: int, size: tuple[int, int], s: Settings) -> tuple[np.ndarray, np.ndarray | None]:
+    parts = [take.frame(step, size, Mishaps(s, (shot.seed, index))) for index, take in enumerate(shot.takes)]
     image, labels = mosaic(parts, shot.meeting) if len(parts) == 4 else mixup(parts) if len(parts) == 2 else parts[0]
-    return image, labels if is_labelled else None
+    is_labelled = all(take.numbers[step] in take.clip.labels for take in shot.takes)
+    is_dropped = Mishaps(s, (shot.seed, 0)).is_dropped(step)
+    return np.zeros_like(image) if is_dropped else image, labels if is_labelled else None

@@ -9,6 +9,7 @@ from typing import Any
 
 from darkrnn.data.description import Description, read_description, read_names
 from darkrnn.data.generated import generated_description
+from darkrnn.data.paths import in_any_case
 from darkrnn.errors import DarkrnnError
 from darkrnn.files import read_text, replacing
 from darkrnn.loading import Files
@@ -70,8 +71,20 @@ def description_for(files: Files, data: str | None, needed: tuple[str, ...] = ("
         return read_description(Path(data), needed)
     if not default:
         raise DarkrnnError(f"{files.cfg}: this cfg names no data; give --data FILE, or data= in [net]")
-    is_flag = files.architecture.sections[0].place_of("data").startswith("--set")
-    path = Path(default) if is_flag else files.cfg.parent / default.replace("\\", "/")
-    if not path.exists():
-        raise files.architecture.error(f"data={default}: {path} does not exist; mend the path, or give --data", "data")
-    return read_description(path, needed)
+    return read_description(existing_file(files, "data", "--data"), needed)
+
+
+def named_file(files: Files, key: str) -> Path:
+    """The file that a key of [net] names: relative to the cfg, or under --set to the working directory."""
+    net = files.architecture.sections[0]
+    name = net.file_name(key)
+    return Path(name) if net.place_of(key).startswith("--set") else files.cfg.parent / name.replace("\\", "/")
+
+
+def existing_file(files: Files, key: str, flag: str) -> Path:
+    """`flag` is the one that overrides the key."""
+    path = named_file(files, key)
+    if not (found := in_any_case(path)):
+        given = f"{key}={files.architecture.sections[0].file_name(key)}"
+        raise files.architecture.error(f"{given}: {path} does not exist; mend the path, or give {flag}", key)
+    return found

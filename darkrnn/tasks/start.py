@@ -13,7 +13,7 @@ from darkrnn.tasks.choose import task_for
 from darkrnn.training.checkpoint import Progress, read_progress
 from darkrnn.training.folder import Folder
 from darkrnn.training.loop import Trainer
-from darkrnn.training.plan import describe_loading, describe_plan
+from darkrnn.training.plan import describe_loading, describe_plan, frozen_at_random
 from darkrnn.training.rates import with_length
 from darkrnn.training.team import Team
 from darkrnn.weights import read_spans, starting_spans
@@ -81,6 +81,8 @@ def prepared_run(request: Request) -> Iterator[Trainer | None]:
             job.prepare(network)
             if files.weights:
                 log.info(f"From {files.weights.path}: {describe_loading(network.layers, spans)}.")
+            if stuck := frozen_at_random(network, spans):
+                log.warning(f"layers {stuck} are frozen, but have no weights to start from; give --weights")
         yield trainer
 
 

@@ -16,9 +16,10 @@ def describe_plan(network: Network, ranks: int) -> Iterator[str]:
     modes = modes_at(layers, s.max_batches, s.burn_in)
     learning = [layer for layer in layers if modes[layer.index].learning]
     frozen = [layer.index for layer in layers if layer.tensors and not modes[layer.index].training]
+    order = [layer.index for layer in layers if layer.tensors]
     yield (
         f"Network: {len(layers)} layers, {count_floats(learning):,} values to learn"
-        + (f"; layers {as_ranges(frozen)} are frozen." if frozen else ".")
+        + (f"; layers {as_ranges(frozen, order)} are frozen." if frozen else ".")
     )
     yield f"Plan: {s.max_batches:,} updates by {s.optimizer_name} at rate {s.learning_rate:g} ({s.policy}), on {place}."
     kept = network.architecture.input_shape.size
@@ -40,9 +41,18 @@ def describe_loading(layers: Sequence[Layer], spans: Sequence[Span]) -> str:
     )
 
 
-def as_ranges(indices: Sequence[int], order: Sequence[int] | None = None) -> str:
+def frozen_at_random(network: Network, spans: Sequence[Span]) -> str:
+    """The layers that will keep their random first weights for good, if any."""
+    modes = modes_at(network.layers, network.settings.max_batches, network.settings.burn_in)
+    order = [layer.index for layer in network.layers if any(p.trained for p in layer.parameters)]
+    loaded = {span.layer.index for span in spans if span.tensor}
+    stuck = [index for index in order if not modes[index].training and index not in loaded]
+    return as_ranges(stuck, order) if stuck else ""
+
+
+def as_ranges(indices: Sequence[int], order: Sequence[int]) -> str:
     """Such as "0-4, 7". Neighbours in `order` count as consecutive."""
-    places = {index: place for place, index in enumerate(order)} if order else {index: index for index in indices}
+    places = {index: place for place, index in enumerate(order)}
     runs: list[list[int]] = []
     for index in indices:
         if runs and places[index] == places[runs[-1][-1]] + 1:

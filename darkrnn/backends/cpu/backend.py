@@ -95,6 +95,12 @@ class CpuBackend(Backend):
         elementwise.add(_flat_tasks(total), total, self._dense(first), self._dense(second), total.size)
         return total
 
+    def blend(self, first: Array, second: Array, share: Array) -> Array:
+        y, block = self.empty(first.shape), rows_per_task(first.shape[-1])
+        arrays = map(self._dense, (first, second, share))
+        rowwise.blend(ceil_div(share.size, block), y, *arrays, share.size, first.shape[-1], block)
+        return y
+
     def take_rows(self, table: Array, indices: np.ndarray) -> Array:
         return np.take(table, indices, axis=0, out=self.empty((len(indices), table.shape[1])), mode="clip")
 

@@ -1,4 +1,4 @@
-"""Kernels that treat each row of a matrix on its own: lookups, dropout and softmax."""
+"""Kernels that treat each row of a matrix on its own: lookups, blends, dropout and softmax."""
 
 from __future__ import annotations
 
@@ -55,6 +55,18 @@ def sum_rows(
             frame, row = (frame + 1, 0) if row + 1 == rows else (frame, row + 1)
         for k in range(first * COLUMNS, last, LANES):
             store_first(target, k, last - k, load_first(target, k, last - k) + load(scratch, k % COLUMNS))
+
+
+@Kernel
+def blend(
+    task: int, scratch: Floats, y: Floats, first: Floats, second: Floats, shares: Floats,
+    rows: int, width: int, block: int,
+) -> None:  # fmt: skip
+    for row in range(task * block, min((task + 1) * block, rows)):
+        for k in range(0, width, LANES):
+            i, n = row * width + k, width - k
+            start = load_first(first, i, n)
+            store_first(y, i, n, start + shares[row] * (load_first(second, i, n) - start))
 
 
 @Kernel

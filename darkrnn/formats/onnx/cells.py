@@ -12,6 +12,7 @@ from darkrnn.formats.standard import stacked
 from darkrnn.layers.cells.elman import ElmanCell
 from darkrnn.layers.cells.gru import GruCell
 from darkrnn.layers.cells.lstm import BottleneckCell, LstmCell, LstmGates, first_half
+from darkrnn.layers.gated_average import AverageCell
 from darkrnn.layers.history import HistoryCell
 from darkrnn.layers.recurrence import Cell, Recurrence
 from darkrnn.layers.recurrent import Recurrent
@@ -76,6 +77,14 @@ def _bottleneck(cell: BottleneckCell, x: Value, state: State, size: Size) -> tup
 @step_of.register
 def _history(cell: HistoryCell, x: Value, state: State, size: Size) -> tuple[Value, State]:
     return joined([x, *state]), [x, *state][:-1]
+
+
+@step_of.register
+def _average(cell: AverageCell, x: Value, state: State, size: Size) -> tuple[Value, State]:
+    average, has_begun = state
+    gate = through(cell.gating, through(cell.comparing, joined([x, average]), size), size)
+    y = x + gate * has_begun * (average - x)
+    return y, [y, has_begun * 0 + 1]
 
 
 def has_operator(layer: Recurrent) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from darkrnn.backends.operands import Array
+from darkrnn.boxes import MOST_CLASSES
 from darkrnn.layers.base import Head, Saved, Shape
 from darkrnn.layers.convolutional import Convolutional
 from darkrnn.layers.run import Run
@@ -20,7 +21,7 @@ UNUSED_KEYS = {"map": "classes keep their own numbers", "max": "an image may hav
 
 @dataclass(frozen=True)
 class DetectionOptions:
-    classes: int = option(20, "kinds of object", low=1, high=100_000)
+    classes: int = option(20, "kinds of object", low=1, high=MOST_CLASSES)
     num: int = option(1, "anchors, over all heads", low=1, high=1000)
     jitter: float = option(0.2, "training moves each edge by up to this share of the image", low=0, high=0.49)
     resize: float = option(1.0, "and zooms by up to this factor", low=0.01, dialect=ALEXEYAB)

@@ -14,7 +14,8 @@ from darkrnn.options import PJREDDIE
 from darkrnn.parser import Architecture
 from darkrnn.tasks.companions import padded_names
 from darkrnn.tasks.detection.nms import suppress
-from darkrnn.tasks.detection.results import Detection
+from darkrnn.tasks.detection.results import Detection, TrackedDetection
+from darkrnn.tasks.detection.tracker import WEAKEST, Tracker
 
 log = logging.getLogger(__name__)
 
@@ -82,14 +83,15 @@ class Detector:
         candidates[:, :2], candidates[:, 2:] = (candidates[:, :2] - origin) / extent, candidates[:, 2:] / extent
         return suppress(candidates, scores, threshold, overlap, self._power)
 
+    def follow(self, image: np.ndarray, state: Carry, threshold: float, overlap: float, tracker: Tracker) -> np.ndarray:
+        """`find`, smoothed along tracks and with a column of ids."""
+        return tracker.update(self.find(image, state, min(threshold, WEAKEST), overlap), threshold)
+
     def describe(self, found: np.ndarray, shape: Sequence[int]) -> list[Detection]:
         height, width = shape[:2]
-        return [
-            Detection(
-                int(kind),
-                self.names[int(kind)],
-                score,
-                ((x - w / 2) * width, (y - h / 2) * height, w * width, h * height),
-            )
-            for x, y, w, h, kind, score in found.tolist()
-        ]
+        detections = []
+        for x, y, w, h, kind, score, *track in found.tolist():
+            box = (x - w / 2) * width, (y - h / 2) * height, w * width, h * height
+            fields = int(kind), self.names[int(kind)], score, box
+            detections.append(TrackedDetection(*fields, int(track[0])) if track else Detection(*fields))
+        return detections

@@ -46,12 +46,8 @@ class Scorer:
         self.objects.update(labels[~is_ignored, boxes.CLASS].astype(int).tolist())
         for kind in np.unique(found[:, CLASS]).astype(int).tolist():
             own = found[found[:, CLASS] == kind][: None if self.darknet else _COCO_DETECTIONS]
-            is_own = labels[:, boxes.CLASS] == kind
-            crowds = labels[is_ignored & (is_own | (labels[:, boxes.CLASS] == boxes.ANY_CLASS))]
-            overlap = boxes.iou(own[:, None], labels[is_own & ~is_ignored])
-            covered = (boxes.intersection(own[:, None], crowds) / (boxes.area(own)[:, None] + 1e-20)).max(
-                axis=1, initial=0
-            )
+            overlap = boxes.iou(own[:, None], labels[(labels[:, boxes.CLASS] == kind) & ~is_ignored])
+            covered = boxes.covered(own, labels[is_ignored])
             verdicts = np.where(
                 self._matched(overlap), _TRUE, np.where(covered[:, None] >= self.overlaps, _EXCUSED, _FALSE)
             )

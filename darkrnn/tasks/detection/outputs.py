@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 import cv2
@@ -13,7 +14,7 @@ from darkrnn.data.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, write_image
 from darkrnn.data.sources import Frame, ImageFiles, Source
 from darkrnn.errors import DarkrnnError
 from darkrnn.files import replacing, safe_name
-from darkrnn.tasks.detection.draw import draw
+from darkrnn.tasks.detection.draw import Trails, draw
 from darkrnn.tasks.detection.results import Detection
 
 _CODECS = {".avi": "MJPG", ".webm": "VP80", ".wmv": "WMV2", ".mpg": "PIM1", ".mpeg": "PIM1"}  # mp4v for the rest
@@ -23,10 +24,11 @@ class Result(NamedTuple):
     source: Source
     frame: Frame
     detections: Sequence[Detection]
+    trails: Trails = MappingProxyType({})
 
     def annotated(self) -> np.ndarray:
         image = self.frame.image.copy()
-        draw(image, self.detections)
+        draw(image, self.detections, self.trails)
         return image
 
 
@@ -34,7 +36,7 @@ Sink = Callable[[Result], None]
 
 
 def json_line(result: Result) -> str:
-    source, frame, detections = result
+    source, frame, detections, _ = result
     objects = [
         {
             "class_id": d.class_id,
@@ -42,6 +44,7 @@ def json_line(result: Result) -> str:
             "confidence": round(d.confidence, 6),
             "box": [round(v, 4) for v in d.box],
         }
+        | ({} if d.id is None else {"id": d.id})
         for d in detections
     ]
     record = {"source": source.name, "frame": frame.number, "time": round(frame.time, 6), "objects": objects}
@@ -50,9 +53,9 @@ def json_line(result: Result) -> str:
 
 def mot_rows(result: Result) -> str:
     """MOTChallenge's pixels count from 1."""
-    form = "{},-1,{:.2f},{:.2f},{:.2f},{:.2f},{:.6f},-1,-1,-1\n"
+    form = "{},{},{:.2f},{:.2f},{:.2f},{:.2f},{:.6f},-1,-1,-1\n"
     return "".join(
-        form.format(result.frame.number, d.box[0] + 1, d.box[1] + 1, *d.box[2:], d.confidence)
+        form.format(result.frame.number, d.id or -1, d.box[0] + 1, d.box[1] + 1, *d.box[2:], d.confidence)
         for d in result.detections
     )
 
@@ -60,7 +63,8 @@ def mot_rows(result: Result) -> str:
 def plain_lines(result: Result) -> str:
     place = result.frame.path or f"{result.source.name} frame {result.frame.number}"
     return "".join(
-        f"{place}: {d.name} {d.confidence:.2f} at {' '.join(f'{v:.0f}' for v in d.box)}\n" for d in result.detections
+        f"{place}: {f'#{d.id} ' if d.id else ''}{d.name} {d.confidence:.2f} at {' '.join(f'{v:.0f}' for v in d.box)}\n"
+        for d in result.detections
     )
 
 

@@ -1,6 +1,7 @@
 """One object in one frame."""
 
 from dataclasses import dataclass
+from typing import cast
 
 
 @dataclass(frozen=True)
@@ -11,3 +12,9 @@ class Detection:
     name: str
     confidence: float
     box: tuple[float, float, float, float]
+    id = cast(int | None, None)  # a field only where there is tracking, so that the others unpack into four
+
+
+@dataclass(frozen=True)
+class TrackedDetection(Detection):
+    id: int = 0

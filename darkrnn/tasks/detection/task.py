@@ -8,7 +8,7 @@ from pathlib import Path
 from darkrnn import boxes
 from darkrnn.chunk import Chunk
 from darkrnn.data.clips import Clip, all_labels, describe_clips, load_clips
-from darkrnn.data.description import Description
+from darkrnn.data.description import Description, read_names
 from darkrnn.data.problems import Problems
 from darkrnn.data.sampler import DetectionSampler, Framing
 from darkrnn.errors import DarkrnnError
@@ -18,7 +18,8 @@ from darkrnn.parser import Architecture
 from darkrnn.tasks.companions import class_names, find_companion, save_names
 from darkrnn.tasks.detection.detector import Detector, check_detector, letterboxes
 from darkrnn.tasks.detection.outputs import Annotations, Result
-from darkrnn.tasks.detection.scoring import SCORING, figures, report, score
+from darkrnn.tasks.detection.reporting import report
+from darkrnn.tasks.detection.scoring import SCORING, figures, score
 from darkrnn.tasks.detection.stream import Policy, detect_along
 from darkrnn.tasks.report import Report
 from darkrnn.training.folder import Folder
@@ -96,12 +97,21 @@ def framing_of(architecture: Architecture) -> Framing:
     return Framing(head.options.jitter, head.options.resize, rescaling, letterboxes(architecture), on_clips)
 
 
+def _keeps_its_classes(architecture: Architecture) -> bool:
+    """Whether the layer that tells classes apart is frozen, as in a graft."""
+    before = reversed(architecture.layers[: architecture.detection_heads[-1].index])
+    return next((layer.common.frozen for layer in before if layer.tensors), False)
+
+
 class DetectionJob(Job):
     def __init__(self, files: Files, description: Description, seed: int, problems: Problems) -> None:
         architecture, s = files.architecture, files.architecture.settings
         train, self.valid = read_clips(architecture, description, problems)
         problems.settle()
         self.names, framing = description.names, framing_of(architecture)
+        if self.names and _keeps_its_classes(architecture) and (known := _names_that_include(files, self.names)):
+            _renumber(train + self.valid, self.names, known)
+            self.names = known
         self.sampler = DetectionSampler(train, s, framing, seed)
         self.metrics = ("map50", "map", "precision", "recall") if self.valid else ()
         self._watched = self.valid or train
@@ -146,17 +156,28 @@ class DetectionJob(Job):
 training_job = DetectionJob
 
 
+def _names_that_include(files: Files, names: list[str] | None) -> list[str] | None:
+    """The model's own names, if it has all of these among them."""
+    classes = files.architecture.detection_heads[-1].options.classes
+    known = read_names(path)[:classes] if (path := find_companion(files, ".names")) else []
+    return known if names and set(names) <= set(known) else None
+
+
+def _renumber(clips: list[Clip], names: list[str], known: list[str]) -> None:
+    for clip in clips if names != known[: len(names)] else ():
+        clip.labels = {number: rows.copy() for number, rows in clip.labels.items()}
+        for row in (row for rows in clip.labels.values() for row in rows if 0 <= row[boxes.CLASS] < len(names)):
+            row[boxes.CLASS] = known.index(names[int(row[boxes.CLASS])])
+
+
 def validation_clips(files: Files, network: Network, description: Description) -> tuple[Detector, list[Clip]]:
     """Where the model knows all the data's names, classes are matched by name, and otherwise by number."""
     detector, problems = Detector(network, class_names(files)), Problems()
     clips = load_clips(description, description.to_score(), detector.classes, problems, files.architecture.remembers)
     problems.settle()
     names = description.names or []
-    if find_companion(files, ".names") and names != detector.names[: len(names)] and set(names) <= set(detector.names):
-        for clip in clips:
-            clip.labels = {number: rows.copy() for number, rows in clip.labels.items()}
-            for row in (row for rows in clip.labels.values() for row in rows if 0 <= row[boxes.CLASS] < len(names)):
-                row[boxes.CLASS] = detector.names.index(names[int(row[boxes.CLASS])])
+    if known := _names_that_include(files, names):
+        _renumber(clips, names, known)
     elif names:
         detector.names[: len(names)] = names[: detector.classes]
     if not any(clip.labels for clip in clips):
@@ -164,6 +185,6 @@ def validation_clips(files: Files, network: Network, description: Description) -
     return detector, clips
 
 
-def evaluate(files: Files, network: Network, description: Description, memory: bool) -> Report:
+def evaluate(files: Files, network: Network, description: Description, memory: bool, track: bool = False) -> Report:
     detector, clips = validation_clips(files, network, description)
-    return report(score(detector, clips, SCORING._replace(memory=memory)), detector.names)
+    return report(detector, clips, SCORING._replace(memory=memory, track=track))

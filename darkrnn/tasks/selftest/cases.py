@@ -76,6 +76,7 @@ _CASES: dict[str, list[str | tuple[str, str]]] = {  # a pair has keys for [net] 
         f"[conv_lstm] output=4 pad=1 bottleneck=1 shortcut=1 peephole=1 {TANH}",
         "[conv_lstm] output=4 size=1 bottleneck=1 batch_normalize=1 lstm_activation=logistic",
     ],
+    "gated_average": ["[gated_average] hidden=3", f"{FLAT} [gated_average]"],
     "history": ["[history] history_size=3", "[history] history_size=1"],
     "recurrent": [
         "[recurrent] cell=rnn output=3 layers=2 dropout=0.3",

@@ -1,0 +1,36 @@
+import logging
+import shlex
+from pathlib import Path
+
+import click
+
+from darkrnn.cli.common import Setup, network_options
+
+log = logging.getLogger(__name__)
+
+
+@click.command("graft")
+@click.argument("cfg")
+@click.argument("weights")
+@click.option("--out", required=True, metavar="PREFIX", help="Write PREFIX.cfg and PREFIX.weights.")
+@click.option("--data", metavar="DATA", help="The data that the new cfg names for `train` and `test`.")
+@click.option(
+    "--form", type=click.Choice(["average", "conv_lstm"]), default="average", show_default=True,
+    help="The kind of memory; conv_lstm uses Darknet's sections only.",
+)  # fmt: skip
+@click.option("--train-base", is_flag=True, help="Let the original layers learn too, at a lower rate.")
+@network_options
+def command(cfg: str, weights: str, out: str, data: str | None, form: str, train_base: bool, setup: Setup) -> None:
+    """Add memory to a detector, ready to train."""
+    files = setup.open(cfg, weights)
+    from darkrnn.formats.grafting import Graft
+    from darkrnn.tasks.companions import description_for
+    from darkrnn.text import counted
+    from darkrnn.weights import count_floats
+
+    graft = Graft(files, out, form, train_base, description_for(files, data).path if data else None)
+    grafted = graft.write()
+    added = count_floats(grafted.layers) - count_floats(files.architecture.layers)
+    heads = counted(len(graft.places), "head")
+    log.info(f"Wrote {Path(out)}.cfg and .weights, with {added:,} new values in the memory of {heads}.")
+    log.info(f"Next: darkrnn train {shlex.quote(f'{out}.cfg')}{'' if grafted.settings.data else ' --data DATA'}")
