@@ -107,19 +107,20 @@ def main(work: Path, shared: Path) -> None:
     work.mkdir(parents=True, exist_ok=True)
     _write_data(shared / "data/video", work)
     base, grafts = (shared / f"{_BASE}.cfg", shared / f"{_BASE}.weights"), {}
-    for form in ("average", "conv_lstm"):
+    for form in ("adapted", "average", "conv_lstm"):
         _darkrnn("graft", *base, "--form", form, "--out", work / form)
         grafts[form] = _trained(work / f"{form}.cfg", work / form)
-    control = _control(base, work / "average.cfg", work)
+    control = _control(base, work / "adapted.cfg", work)
     click.echo(
         "| model | AP50, clean | shaken | flicker, clean | shaken | IDF1, clean | shaken |\n" + "| --- " * 7 + "|"
     )
     _row("the original", _scores(base, work))
     _row("with `--track`", _scores(base, work, "--track"))
-    _row("grafted", grafted := _scores(grafts["average"], work))
+    _row("grafted", grafted := _scores(grafts["adapted"], work))
     _row("grafted, with `--no-memory`", [[clip["no_memory"] for clip in clips] for clips in grafted])
-    _row("grafted, with `--track`", _scores(grafts["average"], work, "--track"))
-    _row("grafted with `--form conv_lstm`", _scores(grafts["conv_lstm"], work))
+    _row("grafted, with `--track`", _scores(grafts["adapted"], work, "--track"))
+    for form in ("average", "conv_lstm"):
+        _row(f"grafted with `--form {form}`", _scores(grafts[form], work))
     _row("control: fine-tuned without memory", _scores(control, work))
 
 

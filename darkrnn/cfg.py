@@ -41,12 +41,12 @@ class Section:
         return self.entries[key].place if key in self.entries else self.place
 
     def word(self, key: str) -> str:
-        """A value without blanks or a trailing comment; empty when the key is absent."""
-        return re.sub(r"\s|[#;].*", "", self.entries[key].value) if key in self.entries else ""
+        """A value without blanks, quotation marks or a trailing comment; empty when the key is absent."""
+        return re.sub(r"[\s\"]|[#;].*", "", self.entries[key].value) if key in self.entries else ""
 
     def items(self, key: str) -> list[str]:
         """The words of a list."""
-        return [word for word in re.split(r"[,;\s]+", re.sub(r"#.*|\s;.*", "", self.entries[key].value)) if word]
+        return [word for word in re.split(r"[,;\s\"]+", re.sub(r"#.*|\s;.*", "", self.entries[key].value)) if word]
 
     def file_name(self, key: str) -> str:
         """A value with its blanks. Quotation marks keep a # in it from starting a comment."""
@@ -96,6 +96,7 @@ def add_entry(section: Section, line: str, place: str) -> None:
     if not equals or not key or key[0] == "[":
         raise DarkrnnError(f"{place}: {line[:40]!r} is neither [section] nor key=value; start a comment with #")
     if not value or value[0] == "#":
+        log.warning(f"{place}: {key} has no value, so its default is used")
         return
     first = section.entries.setdefault(key, Entry(value, place))
     if first.value != value:

@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from darkrnn.errors import DarkrnnError, did_you_mean
 
+MOST_IMAGE_PIXELS = 16384**2
 _PACKAGE = Path(__file__).parent
 _SHIPPED_FOLDERS = {"cfg": "cfg", "weights": "weights-shipped"}  # in a checkout -> in a wheel
 

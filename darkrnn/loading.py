@@ -12,8 +12,18 @@ from darkrnn.dialect import parse_in_dialect
 from darkrnn.errors import DarkrnnError
 from darkrnn.files import locate
 from darkrnn.network import Network
+from darkrnn.options import ALEXEYAB
 from darkrnn.parser import Architecture
-from darkrnn.weights import WeightsFile, count_floats, read_spans, whole_spans
+from darkrnn.weights import (
+    VERSIONS,
+    Header,
+    NotWeights,
+    WeightsFile,
+    count_floats,
+    read_spans,
+    saved_bytes,
+    whole_spans,
+)
 
 log = logging.getLogger(__name__)
 
@@ -33,16 +43,27 @@ def open_files(cfg: PathLike, weights: PathLike | None, overrides: Iterable[str]
     if path.suffix.lower() == ".weights":
         raise DarkrnnError(f"{path}: these are weights; the cfg comes first and the weights second")
     sections = read_cfg(path, overrides)
-    file = None if weights is None else WeightsFile.open(locate(weights))
+    try:
+        file = None if weights is None else WeightsFile.open(locate(weights))
+    except NotWeights as error:
+        needed = saved_bytes(parse_in_dialect(sections, None).layers, Header(VERSIONS[ALEXEYAB]))
+        raise DarkrnnError(f"{error} (the cfg needs {needed} bytes, and the file has {error.size})") from None
     return Files(path, parse_in_dialect(sections, file), file)
+
+
+def check_memory(files: Files, needed: float, remedy: str) -> None:
+    """Linux would grant the bytes, and later kill the process without a word."""
+    if hasattr(os, "sysconf") and needed > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+        sizes = f"this needs {needed / 2**30:,.0f} GiB of memory, and the machine has {memory / 2**30:.0f}"
+        raise DarkrnnError(f"{files.cfg}: {sizes}; {remedy}")
 
 
 def empty_network(files: Files, device: str, card: int = 0) -> Network:
     """Its parameters have no values yet."""
-    needed = 4 * count_floats(files.architecture.layers)
-    if hasattr(os, "sysconf") and needed > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
-        sizes = f"the weights take {needed / 2**30:,.0f} GiB, and this machine has {memory / 2**30:.0f}"
-        raise DarkrnnError(f"{files.cfg}: {sizes}; make the layers smaller")
+    layers = files.architecture.layers
+    check_memory(
+        files, 4 * (count_floats(layers) + max(layer.shape.size for layer in layers)), "make the layers smaller"
+    )
     return Network(files.architecture, select_backend(device, card))
 
 

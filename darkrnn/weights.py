@@ -39,6 +39,12 @@ class Header(NamedTuple):
         return ".".join(map(str, self.version))
 
 
+class NotWeights(DarkrnnError):
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(f"{path}: {reason}")
+        self.size = path.stat().st_size
+
+
 class WeightsFile(NamedTuple):
     path: Path
     header: Header
@@ -49,14 +55,14 @@ class WeightsFile(NamedTuple):
         with reading(path) as file:
             start = file.read(64)
         if start.lstrip().startswith((b"<", b"version https://git-lfs")):
-            raise DarkrnnError(f"{path}: this is a web page or a link to the weights; download the file itself")
+            raise NotWeights(path, "this is a web page or a link to the weights; download the file itself")
         if len(start) >= 16 and all(32 <= byte < 127 or byte in b"\t\n\r" for byte in start[3:]):
-            raise DarkrnnError(f"{path}: this is text, not weights; the cfg comes first and the weights second")
+            raise NotWeights(path, "this is text, not weights; the cfg comes first and the weights second")
         if start.startswith(b"PK\x03\x04"):
-            raise DarkrnnError(f"{path}: this is an archive, not Darknet weights; unpack or convert it")
+            raise NotWeights(path, "this is an archive, not Darknet weights; unpack or convert it")
         header = Header(struct.unpack("<3i", start.ljust(12, b"\0")[:12]))
         if len(start) < header.layout.size:
-            raise DarkrnnError(f"{path}: {len(start)} bytes are too few for a weights file; get it again")
+            raise NotWeights(path, "this is too short for a weights file; get it again")
         return cls(path, header._replace(seen=header.layout.unpack_from(start)[3]), path.stat().st_size)
 
     @property

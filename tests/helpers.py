@@ -64,8 +64,8 @@ def json_lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
-def write_video(path, frames, rate=10):
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), rate, frames[0].shape[1::-1])
+def write_video(path, frames, rate=10, codec="MJPG"):
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), rate, frames[0].shape[1::-1])
     for frame in frames:
         writer.write(frame)
     writer.release()

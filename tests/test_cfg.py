@@ -162,7 +162,7 @@ def test_dontload_and_flipped():
     [
         (lambda raw: raw[:-4], "needs 52 bytes, but the file has 48"),
         (lambda raw: raw + bytes(4), "needs 52 bytes, but the file has 56"),
-        (lambda raw: raw[:9], "too few"),
+        (lambda raw: raw[:9], "too short .* needs 52 bytes, and the file has 9"),
         (lambda raw: b"<!DOCTYPE html><html>", "web page"),
         (lambda raw: b"[net]\ninputs=3\n[connected]\n", "cfg comes first"),
         (lambda raw: raw[:-4] + np.float32("nan").tobytes(), "not possible values"),

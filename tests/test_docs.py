@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import ROOT, json_lines, run, write_video
-from scenes import FRAMES, write_scene
+from scenes import FRAMES, detector_cfg, write_scene
 
+import darkrnn
 from darkrnn.data.occlusion import Occlusion
 
 DOCS = ROOT / "docs"
@@ -27,7 +28,7 @@ def test_the_cfg_reference_is_current():
     assert (DOCS / "cfg.md").read_text() == runpy.run_path(DOCS / "write_cfg_reference.py")["reference"]()
 
 
-@pytest.mark.parametrize("page", ["../README.md", "detection.md", "text.md", "sequences.md", "images.md"])
+@pytest.mark.parametrize("page", ["../README.md", "detection.md", "memory.md", "text.md", "sequences.md", "images.md"])
 def test_commands(page):
     """Training is cut short."""
     write_scene()
@@ -36,6 +37,7 @@ def test_commands(page):
     Path("street.yaml").write_text(
         blocks("detection.md", "yaml")[0].replace("1-600", "1-14").replace("601-795", "15-20")
     )
+    darkrnn.load(detector_cfg(memory="", name="yolo.cfg")).save("yolo.weights")
     commands = [shlex.split(line) for block in blocks(page, "sh") for line in re.findall(r"darkrnn (\w+ .*)", block)]
     assert commands
     for arguments in commands:

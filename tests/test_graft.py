@@ -19,7 +19,12 @@ from darkrnn.loading import load_network, open_files
 from darkrnn.tasks.detection.task import DetectionJob
 from darkrnn.training.freezing import modes_at
 
-FORMS = pytest.mark.parametrize("form", ["average", "conv_lstm"])
+ADDED = {
+    "adapted": ["gated_average", "convolutional", "shortcut"],
+    "average": ["gated_average"],
+    "conv_lstm": ["conv_lstm", "convolutional", "shortcut"],
+}
+FORMS = pytest.mark.parametrize("form", ADDED)
 NET = "[net] width=16 height=16 channels=3 steps=5,6 scales=.1,.1 policy=steps mosaic=1"
 CONV = "[convolutional] filters=6 size=3 pad=1 batch_normalize=1 activation=leaky"
 HEAD = "[convolutional] filters=6 activation=linear [yolo] classes=1 anchors=4,4 random=1"
@@ -56,8 +61,7 @@ def test_a_graft_changes_no_output_and_only_its_memory_learns(name, form):
     randomised(darkrnn.load(write_cfg(DETECTORS[name], "a.cfg"))).save("a.weights")
     original, grafted, modes = check_graft("a.cfg", "a.weights", form)
     learning = [layer.kind for layer in grafted.layers if modes[layer.index].learning]
-    each = ["gated_average"] if form == "average" else ["conv_lstm", "convolutional"]
-    assert learning == each * len(original.detection_heads)
+    assert learning == ADDED[form][:2] * len(original.detection_heads)
     assert not any(modes[layer.index].training for layer in grafted.layers if layer.kind == "dropout")
 
 
@@ -66,7 +70,7 @@ def test_a_graft_changes_no_output_and_only_its_memory_learns(name, form):
 def test_published_detectors_keep_their_outputs(cfg, form):
     original, _, modes = check_graft(cfg, cfg.with_suffix(".weights"), form)
     on_the_way_back = sum(mode.learning or mode.propagating for mode in modes)
-    assert on_the_way_back == len(original.detection_heads) * (3 if form == "average" else 5)
+    assert on_the_way_back == len(original.detection_heads) * (len(ADDED[form]) + 2)
     assert Path("new/g.names").read_text().split() == cfg.with_suffix(".names").read_text().split()
 
 
@@ -80,7 +84,7 @@ def test_the_cfg_keeps_its_comments_and_takes_overrides():
     s = grafted.settings
     assert (s.max_batches, s.width, grafted.layers[-1].options.jitter) == (7, 64, 0.3)
     assert (s.data, s.start_from) == ("../sets/a.yaml", "my #1.weights")
-    assert "init=he\n\n# the head\n[convolutional]" in Path("new/my #1.cfg").read_text()
+    assert "from=-2\nactivation=linear\n\n# the head\n[convolutional]" in Path("new/my #1.cfg").read_text()
     assert "replace the original" in error_of("graft", "net.cfg", "a.weights", "--out", "net")
     model_of("[net] inputs=1 [connected]").save("b.weights")
     assert "detects nothing" in error_of("graft", write_cfg("[net] inputs=1 [connected]"), "b.weights", "--out", "c")
@@ -98,7 +102,7 @@ def test_a_graft_is_ready_to_train(trains_base):
     run("graft", "net.cfg", "a.weights", "--out", "new/g", "--data", write_scene(), *["--train-base"] * trains_base)
     run("train", "new/g.cfg", "--out", "run", "--max-batches", 3)
     before, after = (darkrnn.load("new/g.cfg", path).parameters() for path in ("new/g.weights", "run/g_final.weights"))
-    assert {name[0] for name in before if (before[name] != after[name]).any()} == set("023" if trains_base else "2")
+    assert {name[0] for name in before if (before[name] != after[name]).any()} == set("0235" if trains_base else "23")
 
 
 def test_a_frozen_base_without_weights_gets_a_warning():

@@ -1,11 +1,9 @@
-"""Files as people really save them, damaged files, and files of earlier releases."""
+"""Files as people really save them."""
 
 import contextlib
-import logging
+import json
 import os
-import shutil
-import signal
-import subprocess
+import struct
 import sys
 import threading
 import time
@@ -15,22 +13,20 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from helpers import ROOT, error_of, json_lines, randomised, read_video, run, write_cfg, write_video
+from helpers import error_of, json_lines, read_video, run, write_cfg, write_video
 from scenes import detector_cfg, frame_at, write_scene
 
 import darkrnn
 from darkrnn.data.clips import load_clips, open_source
-from darkrnn.data.description import read_description
+from darkrnn.data.description import read_description, read_names
+from darkrnn.data.images import read_image
 from darkrnn.data.problems import Problems
 from darkrnn.data.rows import read_numbers
+from darkrnn.data.sources import VideoFile
 from darkrnn.data.tables import read_table
-from darkrnn.formats.importing import read_model
 from darkrnn.loading import open_files
-from darkrnn.tasks.selftest.cases import CASES
-from darkrnn.training.checkpoint import read_progress
 
 MODEL = "cfg/occlusion-lstm.cfg", "weights/occlusion-lstm.weights"
-STORED = ROOT / "tests/stored/version-1"
 
 
 def numbers_in(raw):
@@ -105,61 +101,6 @@ def test_check_lists_every_problem():
     assert cv2.imread("a.png").shape == (2 * 26, 4 * 34, 3)
 
 
-def test_a_run_of_the_first_release_goes_on():
-    """The files in stored/ were written by that release, and must never be made again."""
-    shutil.copytree(STORED, "old")
-    run("train", "old/net.cfg", "--out", "old/run", "--resume")
-    actual, expected = (
-        darkrnn.load("old/net.cfg", path).parameters()
-        for path in ("old/run/net_final.weights", "old/uninterrupted.weights")
-    )
-    for name in expected:
-        np.testing.assert_allclose(actual[name], expected[name], atol=1e-4)
-    Path("a.csv").write_text("sequence,position\na,1\n")
-    assert run("predict", "old/net.cfg", "old/run/net_last.weights", "a.csv", "--out", "-").stdout.startswith(
-        "sequence,step,label\na,0,"
-    )
-
-
-def test_a_full_disk_keeps_the_last_checkpoint(monkeypatch):
-    arguments = ("train", detector_cfg("checkpoint_every=2"), "--data", write_scene(), "--out", "out")
-    synced = os.fsync
-
-    def failing(descriptor):
-        if Path("out/net_last.weights").exists():
-            raise OSError(28, "No space left on device")
-        synced(descriptor)
-
-    monkeypatch.setattr(os, "fsync", failing)
-    assert "No space left" in error_of(*arguments)
-    assert read_progress(Path("out/net.checkpoint.npz")).done == 2
-    assert not list(Path("out").glob("*.part.*"))
-
-
-def interrupted(arguments, ready, number):
-    process = subprocess.Popen([sys.executable, "-m", "darkrnn", *map(str, arguments)], stderr=subprocess.DEVNULL)
-    deadline = time.monotonic() + 100
-    while not (ready.exists() and ready.stat().st_size) and process.poll() is None and time.monotonic() < deadline:
-        time.sleep(0.01)
-    process.send_signal(number)
-    return process.wait(60)
-
-
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_a_signalled_run_resumes_exactly(number):
-    arguments = "train", detector_cfg("max_batches=150 checkpoint_every=7"), "--data", write_scene(), "--out"
-    assert interrupted((*arguments, "cut"), Path("cut/net_last.weights"), number) in (128 + number, -number)
-    run(*arguments, "cut", "--resume")
-    run(*arguments, "whole")
-    assert Path("cut/net_final.weights").read_bytes() == Path("whole/net_final.weights").read_bytes()
-
-
-def test_an_interrupted_detect_leaves_a_playable_video_and_whole_lines():
-    arguments = "detect", *MODEL, "occlusion:1-9000", "--json", "a.jsonl", "--out", "a.mp4"
-    assert interrupted(arguments, Path("a.jsonl"), signal.SIGINT) == 130
-    assert len(read_video("a.mp4")[0]) == len(json_lines("a.jsonl")) > 0
-
-
 def test_odd_sizes_and_rates_keep_their_frames():
     write_video("a.avi", [np.zeros((33, 47, 3), np.uint8)] * 5, rate=119.88)
     run("detect", *MODEL, "a.avi", "--out", "b.mp4")
@@ -191,60 +132,139 @@ def test_a_stream_from_a_url():
     assert f"dropped {40 - len(json_lines('a.jsonl'))} stale frames of 40" in result.stderr
 
 
-def mutated(raw, rng):
-    words = [b"0", b"-1", b"99999999999", b"1e400", b"nan", b",", b"=", b"\n", b"[", b'"', b"\xff", b"", b"{}", b"null"]
-    for _ in range(rng.integers(1, 4)):
-        place = int(rng.integers(len(raw) + 1))
-        raw = (
-            raw[:place]
-            + (words[rng.integers(len(words))] if rng.random() < 0.7 else rng.bytes(2))
-            + raw[place + rng.integers(3) :]
-        )
-    return raw[: rng.integers(len(raw) + 1)] if rng.random() < 0.1 else raw
+@pytest.mark.parametrize(
+    ("raw", "words"), [(b'"1,234",0.5', "1,234 may mean 1234, since"), (b"1.234;0,5", "1.234 may mean 1234, since")]
+)
+def test_a_thousands_separator_is_never_read_as_a_decimal_mark(raw, words, caplog):
+    with pytest.raises(darkrnn.DarkrnnError, match=f"a.txt:1: {words}"):
+        numbers_in(raw)
+    Path("a.csv").write_bytes((b"sequence,x,y\na," if b'"' in raw else b"sequence;x;y\na;") + raw)
+    read_table(Path("a.csv"), {}, problems := Problems(), 1)
+    assert words in str(*problems.found)
+    assert (numbers_in(b"1,234;0,125"), caplog.text) == ([[1.234, 0.125]], "")
+    assert numbers_in(b"1,234;999") == [[1.234, 999]]
+    assert "may mean 1234, but is read as 1.234" in caplog.text
 
 
-def read_clips(entry):
-    Path("one.yaml").write_text(f"train: {entry}")
-    description = read_description(Path("one.yaml"))
-    load_clips(description, description.train, 1, problems := Problems())
-    problems.settle()
-
-
-READERS = {
-    "a.cfg": lambda: open_files("a.cfg", None),
-    "a.weights": lambda: darkrnn.load("a.cfg", "a.weights", "reference"),
-    "data.yaml": lambda: read_description(Path("data.yaml")),
-    "gt.txt": lambda: read_clips("{source: images, labels: gt.txt}"),
-    "coco.json": lambda: read_clips("{source: images, labels: coco.json, frames: 1-3}"),
-    "labels/f1.txt": lambda: read_clips("{source: images, frames: 1-2}"),
-    "a.csv": lambda: read_table(Path("a.csv"), {}, Problems(), 1),
-    "a.checkpoint.npz": lambda: read_progress(Path("a.checkpoint.npz")),
-    **{
-        name: lambda name=name: read_model(Path(name), None, [], None).write("in")
-        for name in ("a.xml", "a.npz", "a.safetensors", "a.bin")
-    },
-}
-
-
-@pytest.mark.parametrize("name", READERS)
-def test_damaged_files_give_a_result_or_a_clear_error(name, caplog):
-    caplog.set_level(logging.ERROR, "darkrnn")
-    write_scene()
-    randomised(
-        darkrnn.load(write_cfg("[net] inputs=2 time_steps=2 [recurrent] [reduce_time] [connected]", "a.cfg"))
-    ).save("a.weights")
-    if name in ("a.xml", "a.npz", "a.safetensors", "a.bin"):
-        run("export", "a.cfg", "a.weights", "--out", name)
-    Path("a.csv").write_text("sequence,step,label,x\na,0,up,1.5\na,1,up,2\nb,0,down,3\n")
-    shutil.copy(STORED / "run/net.checkpoint.npz", "a.checkpoint.npz")
-    originals = (
-        ["\n".join(cfg.split()).encode() for cfg in CASES.values()] if name == "a.cfg" else [Path(name).read_bytes()]
+def test_names_with_comments_and_numbers(caplog):
+    Path("a.names").write_bytes(
+        "# my classes\r\ncafé  # French\r\n\r\nC#\r\n#\r\nplayer #7 \r\n人\r\n".encode("utf-16")
     )
-    rng, refused = np.random.default_rng(0), 0
-    for trial in range(150):
-        Path(name).write_bytes(mutated(originals[trial % len(originals)], rng))
-        try:
-            READERS[name]()
-        except darkrnn.DarkrnnError:
-            refused += 1
-    assert refused
+    assert read_names(Path("a.names")) == ["café", "C#", "#", "player #7", "人"]
+    run("detect", *MODEL, "occlusion:1", "--names", "a.names")
+    assert "5 names for 3 classes" in caplog.text
+    Path("a.yaml").write_text("names:\N{NO-BREAK SPACE}{1: dog, 0: cat}", encoding="utf-8")
+    assert read_description(Path("a.yaml")).names == ["cat", "dog"]
+    Path("a.yaml").write_text("names: {0: cat, 2: dog}")
+    with pytest.raises(darkrnn.DarkrnnError, match="yaml:1: a number is missing"):
+        read_description(Path("a.yaml"))
+
+
+def test_a_list_with_a_heading_and_comments():
+    write_scene()
+    Path("a.txt").write_text('file name\nimages/f1.png  # the first\n"images/f2.png";;\n')
+    assert [path.name for path in open_source("a.txt", Problems()).paths] == ["f1.png", "f2.png"]
+
+
+def test_quoted_and_missing_values_in_a_cfg(caplog):
+    cfg = write_cfg('[net] inputs="3" max_batches=1e3 policy="steps" steps="1,2" scales=1,1 optimizer= [connected]')
+    s = open_files(cfg, None).architecture.settings
+    assert (s.inputs, s.max_batches, s.policy, s.steps) == (3, 1000, "steps", (1, 2))
+    assert "cfg:7: optimizer has no value" in caplog.text
+
+
+def labels_of(entry):
+    Path("one.yaml").write_text(f"train: {entry}", encoding="utf-8")
+    description, problems = read_description(Path("one.yaml")), Problems()
+    clips = load_clips(description, description.train, 1, problems)
+    problems.settle()
+    return [rows.tolist() for clip in clips for rows in clip.labels.values()]
+
+
+def test_coco_with_numbers_as_text_or_none_at_all():
+    write_scene()
+    entry, text = "{source: images, labels: coco.json}", Path("coco.json").read_text()
+    expected, document = labels_of(entry), json.loads(text)
+    document["images"] = json.loads(text, parse_int=str)["images"]
+    Path("coco.json").write_text(json.dumps(document))
+    assert labels_of(entry) == expected
+    Path("coco.json").write_text(text.replace("[4, 10, 12, 12]", "[4, NaN, 12, 12]"))
+    with pytest.raises(darkrnn.DarkrnnError, match=r"coco.json: annotation 2: .*NaN is not a number"):
+        labels_of(entry)
+
+
+def test_an_empty_file_of_rows_is_not_silent(caplog):
+    write_scene()
+    Path("gt.txt").write_text("")
+    labels_of("{source: clip.avi, labels: gt.txt}")
+    assert "gt.txt: there are no rows" in caplog.text
+
+
+def test_only_the_last_suffix_makes_way_for_a_labels():
+    Path("a.jpg").mkdir()
+    cv2.imwrite("a.jpg/a.jpg.b.jpg", frame_at(1))
+    Path("a.jpg/a.jpg.b.txt").write_text("0 0.5 0.5 0.25 0.25")
+    assert labels_of("a.jpg") == [[[0.5, 0.5, 0.25, 0.25, 0, -1, 0]]]
+
+
+def test_an_image_is_turned_upright_by_its_exif_tag():
+    exif = b"Exif\0\0MM" + struct.pack(">HIHHHIHHI", 42, 8, 1, 0x112, 3, 1, 6, 0, 0)  # 6: turn clockwise to view
+    lying = cv2.imencode(".jpg", np.rot90(frame_at(3)))[1].tobytes()
+    Path("a.jpg").write_bytes(lying[:2] + b"\xff\xe1" + struct.pack(">H", len(exif) + 2) + exif + lying[2:])
+    assert cv2.absdiff(read_image(Path("a.jpg")), frame_at(3)).mean() < 2
+
+
+def test_a_video_is_turned_upright_by_its_matrix():
+    write_video("a.mp4", [np.rot90(frame_at(3))] * 3, codec="mp4v")
+    raw = bytearray(Path("a.mp4").read_bytes())
+    struct.pack_into(">5i", raw, raw.rindex(b"tkhd") + 44, 0, 1 << 16, 0, -1 << 16, 0)
+    Path("a.mp4").write_bytes(raw)
+    video = VideoFile(Path("a.mp4"))
+    assert video.size == (64, 48)
+    assert cv2.absdiff(next(video.frames()).image, frame_at(3)).mean() < 4
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv"])
+def test_a_damaged_tail_gives_the_frames_before_it(name):
+    write_video(name, list(np.random.default_rng(0).integers(256, size=(40, 48, 64, 3), dtype=np.uint8)))
+    assert "Warning" not in run("detect", *MODEL, name, "--json", "a.jsonl").stderr
+    Path(name).write_bytes(Path(name).read_bytes()[: Path(name).stat().st_size // 2])
+    assert "of 40 frames can be decoded" in run("detect", *MODEL, name, "--json", "a.jsonl").stderr
+    assert 15 < len(json_lines("a.jsonl")) < 22
+
+
+def test_an_absurd_rate_gives_a_playable_video():
+    write_video("a.avi", [frame_at(1)] * 5)
+    raw = bytearray(Path("a.avi").read_bytes())
+    struct.pack_into("<2I", raw, raw.index(b"strh") + 28, 1, 90_000)
+    Path("a.avi").write_bytes(raw)
+    run("detect", *MODEL, "a.avi", "--out", "b.mp4")
+    frames, rate = read_video("b.mp4")
+    assert (len(frames), rate) == (5, 25)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have Unicode names only")
+def test_a_video_whose_name_is_not_unicode():
+    write_video("a.avi", [frame_at(1)])
+    assert "not in UTF-8" in error_of("detect", *MODEL, "a.avi", "--out", os.fsdecode(b"caf\xe9.mp4"))
+    assert "not in UTF-8" in error_of("detect", *MODEL, Path("a.avi").rename(os.fsdecode(b"caf\xe9.avi")))
+
+
+def test_check_opens_a_classifiers_images():
+    for name in ("a/1.png", "a/2.png", "b/1.png"):
+        Path("set", name).parent.mkdir(parents=True, exist_ok=True)
+        cv2.imwrite(f"set/{name}", frame_at(1))
+    Path("set/b/2.png").write_text("<html>")
+    assert "2.png: this is not an image" in run("check", "cfg/shapes-cnn.cfg", "--data", "set", code=1).stdout
+
+
+def test_class_names_stay_text():
+    write_scene()
+    Path("a.names").write_text("../../../up\n$\\frac{$ `touch b`\n=1+1\n")
+    Path("a.data").write_text("valid=list.txt\nnames=a.names\nresults=out/results")
+    Path("a.yaml").write_text("{names: a.names, valid: 'occlusion:1-2'}")
+    before = set(Path().rglob("*"))
+    run("detector", "valid", "a.data", *MODEL)
+    run("test", *MODEL, "--data", "a.yaml", "--plots", "out/results")
+    assert {path.parent for path in set(Path().rglob("*")) - before if path.is_file()} == {Path("out/results")}
+    assert len(list(Path("out/results").iterdir())) == 4

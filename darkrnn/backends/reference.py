@@ -48,7 +48,7 @@ class Backend:
         return first + second
 
     def blend(self, first: Array, second: Array, share: Array) -> Array:
-        """Goes that share of the way from the first map to the second. `share` has one channel."""
+        """Goes that share of the way from the first map to the second. `share` may have a single channel."""
         return first + share * (second - first)
 
     def indices(self, values: np.ndarray) -> Array:

@@ -15,8 +15,8 @@ log = logging.getLogger(__name__)
 @click.option("--out", required=True, metavar="PREFIX", help="Write PREFIX.cfg and PREFIX.weights.")
 @click.option("--data", metavar="DATA", help="The data that the new cfg names for `train` and `test`.")
 @click.option(
-    "--form", type=click.Choice(["average", "conv_lstm"]), default="average", show_default=True,
-    help="The kind of memory; conv_lstm uses Darknet's sections only.",
+    "--form", type=click.Choice(["adapted", "average", "conv_lstm"]), default="adapted", show_default=True,
+    help="average only mixes frames; adapted also fits them to the data; conv_lstm opens in Darknet.",
 )  # fmt: skip
 @click.option("--train-base", is_flag=True, help="Let the original layers learn too, at a lower rate.")
 @network_options

@@ -8,6 +8,7 @@ import numpy as np
 
 from darkrnn.boxes import IGNORED
 from darkrnn.data import occlusion
+from darkrnn.data.coco import read_coco
 from darkrnn.data.description import OCCLUSION, Description, Entry
 from darkrnn.data.labels import LabelReader, Labels
 from darkrnn.data.live import Live, is_live
@@ -66,7 +67,7 @@ def _read_labels(description: Description, entry: Entry, reader: LabelReader) ->
     if path is None or path.is_dir():
         return reader.darknet(path)
     if path.suffix.lower() == ".json":
-        labels, description.names = reader.coco(path, description.names)
+        labels, description.names = read_coco(reader, path, description.names)
         return labels
     return reader.mot(path, (len(description.names) if description.names else reader.classes) == 1)
 

@@ -76,7 +76,11 @@ def read_description(path: Path, needed: tuple[str, ...] = ("train", "valid"), i
 
 
 def read_names(path: Path) -> list[str]:
-    return [line for _, line in numbered_lines(locate(path), _MOST_BYTES)]
+    """A comment begins with `# `, or after a name with ` #` and a letter; `C#` and `player #7` are names."""
+    lines = (re.sub(r"^#\s.*|\s+#[^\d].*", "", line) for _, line in numbered_lines(locate(path), _MOST_BYTES))
+    if not (names := list(filter(None, lines))):
+        log.warning(f"{path}: there are no names in this file, so classes go by their numbers")
+    return names
 
 
 def parse_frames(text: str) -> range:
@@ -136,7 +140,7 @@ def _from_yaml(path: Path, needed: tuple[str, ...]) -> Description:
         raise reader.error(keys["valid"], "valid is empty; give it a source or remove it")
     if names := keys.get("names"):
         if isinstance(names, yaml.MappingNode):
-            description.names = [reader.text(value) for _, value in names.value]
+            description.names = reader.numbered(names)
         elif isinstance(names, yaml.ScalarNode) and Path(names.value).suffix:
             description.names = read_names(reader.file(names))
         else:
@@ -154,7 +158,8 @@ class _YamlReader:
     """Works on YAML's nodes: they know their lines, and `no` or `1:30` stay the text that was typed."""
 
     def __init__(self, path: Path) -> None:
-        self.path, text, depth = path, read_text(path, _MOST_BYTES).expandtabs(2), 0
+        self.path, depth = path, 0
+        text = read_text(path, _MOST_BYTES).expandtabs(2).replace(":\N{NO-BREAK SPACE}", ": ")
         try:
             for event in yaml.parse(text, yaml.BaseLoader):
                 depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
@@ -195,6 +200,16 @@ class _YamlReader:
                 raise self.error(key, f"{name} is given twice; keep one")
             found[name] = value
         return found
+
+    def numbered(self, node: Any) -> list[str]:
+        """Values by their keys, which count without a gap and in any order."""
+        values = {self.text(key): self.text(value) for key, value in node.value}
+        if not all(key.isdecimal() and len(key) < 10 for key in values):
+            return list(values.values())
+        numbers = sorted(map(int, values))
+        if len(numbers) != len(node.value) or numbers not in ([*range(len(numbers))], [*range(1, len(numbers) + 1)]):
+            raise self.error(node, "a number is missing or repeated among these; give every class one, from 0")
+        return [values[key] for key in sorted(values, key=int)]
 
     def file(self, node: Any) -> Path:
         return _existing(self.text(node), [self.path.parent], self.place(node))

@@ -1,6 +1,7 @@
 """Image files. Pixels are bytes in OpenCV's order, turned upright by their EXIF tag."""
 
 import os
+import re
 from pathlib import Path
 
 import cv2
@@ -8,10 +9,19 @@ import numpy as np
 
 from darkrnn.data.paths import is_hidden, natural_order
 from darkrnn.errors import DarkrnnError
-from darkrnn.files import reading, replacing
+from darkrnn.files import MOST_IMAGE_PIXELS, reading, replacing
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
 VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".mts", ".ts", ".gif")
+TOO_LARGE = f"it claims over {MOST_IMAGE_PIXELS:,} pixels, which is the limit; scale it down"
+
+
+def name_for_opencv(path: Path) -> str:
+    """Absolute, so that a colon is not read as a protocol. OpenCV crashes on a name that is not Unicode."""
+    name = str(path.absolute())
+    if re.search("[\ud800-\udfff]", name):
+        raise DarkrnnError(f"{path}: this path is not in UTF-8, which videos need; rename it")
+    return name
 
 
 def is_image(path: Path) -> bool:
@@ -32,7 +42,9 @@ def read_image(path: Path) -> np.ndarray:
         raw = np.frombuffer(file.read(), np.uint8)
     try:
         image = cv2.imdecode(raw, cv2.IMREAD_COLOR)
-    except cv2.error:  # empty, or too large
+    except cv2.error as error:
+        if "CV_IO_MAX_IMAGE" in str(error):
+            raise DarkrnnError(f"{path}: {TOO_LARGE}") from None
         image = None
     if image is None:
         raise DarkrnnError(f"{path}: this is not an image that can be read; mend or remove it")

@@ -55,6 +55,8 @@ def labelled_examples(
                 form = "CLASS/VIDEO.mp4 or CLASS/CLIP/FRAME.jpg" if as_clips else "CLASS/IMAGE.jpg"
                 problems.error(example.path, f"this has no class; lay {root} out as {form}")
                 continue
+            if isinstance(example.source, ImageFiles):
+                example.source.check(example.source.within(None), problems, in_order=False)
             example.name = parts[0] if parts else _name_in(example.path, names) if names else example.path.parent.name
             if names and example.name not in names:
                 problems.error(

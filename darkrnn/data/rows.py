@@ -2,15 +2,15 @@
 
 import csv
 import io
-import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from darkrnn.data.problems import Problems
 from darkrnn.errors import DarkrnnError
 from darkrnn.files import read_text
 
+_LARGEST = 3.4e38  # in float32
 _MOST_HEADINGS = 3  # rows of titles before the numbers
 
 
@@ -47,14 +47,40 @@ def _delimiter(line: str) -> str:
 def number(cell: str) -> float:
     """Raises ValueError unless the cell is a finite number, with a decimal point or comma."""
     value = float(cell.partition("#")[0].replace(",", ".").replace("\u2212", "-"))
-    if not math.isfinite(value) or "_" in cell:
+    if not abs(value) <= _LARGEST or "_" in cell:
         raise ValueError(cell)
     return value
 
 
+class Separators:
+    """Notices numbers such as 1,234, whose mark may group thousands."""
+
+    def __init__(self) -> None:
+        self._decimal: dict[str, str] = {}  # mark -> a number in which it cannot
+        self._doubtful: dict[str, tuple[str, str]] = {}  # mark -> the place of a number in which it may, and that
+
+    def see(self, place: str, cells: Iterable[str]) -> None:
+        for cell in cells:
+            mark = "," if "," in cell else "."
+            if cell[-4:-3] == mark and re.fullmatch(r"[-+]?[1-9]\d{0,2}.\d{3}", cell):
+                self._doubtful.setdefault(mark, (place, cell))
+            elif mark in cell:
+                self._decimal[mark] = cell
+
+    def report(self, problems: Problems) -> None:
+        for mark, (place, cell) in self._doubtful.items():
+            doubt, remedy = f"{cell} may mean {cell.replace(mark, '')}", "save it without thousands separators"
+            if mark in self._decimal:
+                continue
+            if other := next(iter(self._decimal.values()), None):
+                problems.error(place, f"{doubt}, since the file also has {other}; {remedy}")
+            elif mark == ",":
+                problems.warn(place, f"{doubt}, but is read as {cell.replace(',', '.')}; if that is wrong, {remedy}")
+
+
 def read_numbers(path: Path, problems: Problems) -> Iterator[tuple[str, list[float]]]:
     """The place and values of each row. Rows of words before the first row of numbers are headings."""
-    headings, found = 0, False
+    headings, found, separators = 0, False, Separators()
     for line, cells in read_cells(path):
         if cells[0].startswith("#"):
             continue
@@ -71,6 +97,8 @@ def read_numbers(path: Path, problems: Problems) -> Iterator[tuple[str, list[flo
                 )
             continue
         found = True
+        separators.see(f"{path}:{line}", cells)
         yield f"{path}:{line}", values
+    separators.report(problems)
     if headings and not found:
         problems.warn(path, "there are only words here and no row of numbers, so it counts as having no objects")

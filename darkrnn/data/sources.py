@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Generator, Sequence
 from functools import cached_property
 from itertools import count, pairwise
@@ -11,16 +12,17 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from darkrnn.data.images import IMAGE_SUFFIXES, files_under, is_image, read_image
+from darkrnn.data.images import IMAGE_SUFFIXES, TOO_LARGE, files_under, is_image, name_for_opencv, read_image
 from darkrnn.data.paths import find, is_hidden, last_number, tried
 from darkrnn.data.problems import Problems
 from darkrnn.errors import DarkrnnError
-from darkrnn.files import missing_file, numbered_lines
+from darkrnn.files import MOST_IMAGE_PIXELS, missing_file, numbered_lines
 
 log = logging.getLogger(__name__)
 
 DEFAULT_RATE = 25.0
 _LIST_SUFFIXES = (".txt", ".list", ".lst")
+_COUNTING = (".mp4", ".mov", ".m4v")  # other containers only estimate their frames, from duration and rate
 _GAP = 4  # times a list's usual step between frame numbers; a longer jump starts another clip
 
 
@@ -74,17 +76,13 @@ class VideoFile(Source):
         self.rate = sane_rate(capture.get(cv2.CAP_PROP_FPS))
         capture.release()
         if not found:
-            raise DarkrnnError(f"{path}: this is not a video that can be read; convert it to H.264 in .mp4")
+            raise DarkrnnError(f"{path}: this is not a video that can be read; if it is whole, convert it to H.264")
         self.size = image.shape[1], image.shape[0]
         self.count = int(claimed) if 0 < claimed < 1e8 else sum(1 for _ in self.frames())
 
     def within(self, wanted: range | None) -> range:
-        if (wanted.stop - 1 if wanted else math.inf) > self.count and self.path.suffix.lower() not in (
-            ".mp4",
-            ".mov",
-            ".m4v",
-        ):
-            self.count = self._decoded_count  # other containers only estimate it
+        if (wanted.stop - 1 if wanted else math.inf) > self.count and self.path.suffix.lower() not in _COUNTING:
+            self.count = self._decoded_count
         return super().within(wanted)
 
     @cached_property
@@ -96,20 +94,21 @@ class VideoFile(Source):
         """Decodes from the start, since seeking lands on the wrong frame in many files."""
         first = wanted.start if wanted else 1
         capture = _capture(self.path)
-        number = 0
-        time = -math.inf
+        number, time, gap = 0, -1 / self.rate, 0.0
         try:
             while (not wanted or number + 1 < wanted.stop) and capture.grab():
                 number += 1
                 stamp = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-                time = stamp if stamp > time else time + 1 / self.rate
+                gap = stamp - time if stamp > time else 1 / self.rate
+                time = stamp if stamp > time else time + gap
                 if number >= first and (image := capture.retrieve()[1]) is not None:
                     yield Frame(number, image, time, number == first)
         finally:
             capture.release()
         if number < first:
             raise DarkrnnError(f"{self.name}: there are {number} frames, so none from {first} on")
-        if number < (expected := min(getattr(self, "count", 0), wanted.stop - 1 if wanted else math.inf)) - 1:
+        reached = number if self.path.suffix.lower() in _COUNTING else max(number, (time + gap) * self.rate)
+        if reached < (expected := min(getattr(self, "count", 0), wanted.stop - 1 if wanted else math.inf)) - 1:
             log.warning(f"{self.name}: only {number} of {expected} frames can be decoded; the end may be damaged")
 
 
@@ -134,8 +133,8 @@ class ImageFiles(Source):
         for number in numbers if problems.thorough else ():
             try:
                 self.read(number)
-            except DarkrnnError:
-                problems.error(self.file_of(number), "this is not an image that can be read; mend or remove it")
+            except DarkrnnError as error:
+                problems.error(self.file_of(number), str(error).removeprefix(f"{self.file_of(number)}: "))
         backward = [number for number, step in zip(numbers[1:], self.steps(numbers)) if step is not None and step <= 0]
         if backward and self.places and in_order:
             name = self.file_of(backward[0]).name
@@ -175,12 +174,14 @@ def open_files(path: Path, problems: Problems) -> Source:
 def _read_list(path: Path, problems: Problems) -> ImageFiles:
     paths, places, folders = [], [], [Path(), path.parent, path.parent.parent]
     for number, line in numbered_lines(path):
-        name = line.strip("\"'")
-        if line[0] == "#" or is_hidden(Path(name).name) or name.lower().endswith("thumbs.db"):
+        name, bare = (text.strip("\"'") for text in (line, re.sub(r"\s+#.*|[,;\t]+$", "", line)))
+        if not bare or line[0] == "#" or is_hidden(Path(name).name) or name.lower().endswith("thumbs.db"):
             continue
-        if image := find(name, folders):
+        if (image := find(name, folders) or find(bare, folders)) and not image.is_dir():
             paths.append(image)
             places.append(f"{path}:{number}")
+        elif number == 1 and not re.search(r"[./\\]", name):
+            continue  # a heading
         else:
             problems.error(f"{path}:{number}", f"the image {name[:200]} does not exist ({tried(name[:200], folders)})")
     if not paths:
@@ -195,4 +196,8 @@ def sane_rate(rate: float) -> float:
 
 
 def _capture(path: Path) -> cv2.VideoCapture:
-    return cv2.VideoCapture(str(path.absolute()))  # absolute, so that a name with a colon is not read as a protocol
+    capture = cv2.VideoCapture(name_for_opencv(path))
+    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # its default differs between releases
+    if capture.get(cv2.CAP_PROP_FRAME_WIDTH) * capture.get(cv2.CAP_PROP_FRAME_HEIGHT) > MOST_IMAGE_PIXELS:
+        raise DarkrnnError(f"{path}: {TOO_LARGE}")
+    return capture

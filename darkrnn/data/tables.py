@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darkrnn.data.problems import Problems
-from darkrnn.data.rows import number, read_cells
+from darkrnn.data.rows import Separators, number, read_cells
 from darkrnn.errors import DarkrnnError, did_you_mean
 from darkrnn.npz import read_arrays
 
@@ -115,7 +115,7 @@ class _Header:
         self.numeric = [*self.step, *self.weight, *self.features]
 
     def _find(self, wanted: Sequence[str]) -> list[int]:
-        if lacking := next((name for name in wanted if name.lower() not in self.names), None):
+        if (lacking := next((name for name in wanted if name.lower() not in self.names), None)) is not None:
             remedy = did_you_mean(lacking, self.titles) or "; add it"
             raise DarkrnnError(f"{self.place}: there is no column {lacking}{remedy}")
         return [self.names.index(name.lower()) for name in wanted]
@@ -136,13 +136,16 @@ class _Header:
 
 def _from_csv(path: Path, header: _Header, rows: Iterator[tuple[int, list[str]]], problems: Problems) -> Table:
     groups = defaultdict[tuple[str, int], list[_Row]](list)  # events stay apart, whatever their ids
+    separators = Separators()
     for count, (line, cells) in enumerate(rows):
         cells += [""] * (len(header.names) - len(cells))
         try:
             row = header.row(line, cells)
+            separators.see(f"{path}:{line}", (cells[column] for column in header.numeric))
             groups[cells[header.sequence[0]] if header.sequence else str(count), count * header.has_events].append(row)
         except ValueError as reason:
             problems.error(f"{path}:{line}", str(reason))
+    separators.report(problems)
     for (name, _), group in groups.items() if header.step else ():
         group.sort(key=lambda row: row.numbers[0])
         if twin := next((b for a, b in pairwise(group) if a.numbers[0] == b.numbers[0]), None):

@@ -24,24 +24,21 @@ from darkrnn.tasks.companions import class_names, named_file, save_names
 from darkrnn.tasks.detection.detector import check_detector
 from darkrnn.weights import read_spans, whole_spans, write_weights
 
+_AVERAGE = (
+    "# Memory: where a frame is poor, a gate lets earlier features stand in.\n[gated_average]\nhidden=16\ninit=he"
+)
+_ADAPTER = "# A correction of the features, which learns slowly how your data is labelled.\n{zeros}\nlearning_rate=0.05"
+_LSTM = "# Memory, added to the features.\n[conv_lstm]\noutput=32\nsize=3\npad=1\nactivation=linear\ninit=glorot"
+_ZEROS = "[convolutional]\nfilters={}\nsize=1\nactivation=linear\ninit=zeros"
 _FORMS = {
-    "average": (
-        "Memory: where the frame is poor, a gate at each pixel lets earlier features stand in.",
-        ["[gated_average]\nhidden=16\ninit=he"],
-    ),
-    "conv_lstm": (
-        "Memory: a convolutional LSTM, added to the features through a projection that starts at zero.",
-        [
-            "[conv_lstm]\noutput=32\nsize=3\npad=1\npeephole=0\nactivation=linear\ninit=glorot",
-            "[convolutional]\nfilters={channels}\nsize=1\nactivation=linear\ninit=zeros",
-            "[shortcut]\nfrom=-3\nactivation=linear",
-        ],
-    ),
+    "adapted": [_AVERAGE, _ADAPTER, "[shortcut]\nfrom=-2\nactivation=linear"],
+    "average": [_AVERAGE],
+    "conv_lstm": [_LSTM, "{zeros}", "[shortcut]\nfrom=-3\nactivation=linear"],
 }
 _RECIPE: dict[str, dict[str, object]] = {
     "Fine-tuning on clips.": {
-        "track": 1, "batch": 4, "subdivisions": 1, "time_steps": 8, "clip_frames": 16, "augment_speed": 2,
-        "max_batches": 600, "validate_every": 200, "optimizer": "adamw", "learning_rate": 0.002, "policy": "sgdr",
+        "track": 1, "batch": 4, "subdivisions": 1, "time_steps": 8, "clip_frames": 24, "augment_speed": 2,
+        "max_batches": 1200, "validate_every": 300, "optimizer": "adamw", "learning_rate": 0.002, "policy": "sgdr",
         "burn_in": 20, "power": 1, "clip_norm": 10, "decay": 0.0005,
     },
     "What gives memory something to learn. `pan` turns still images into clips.": {
@@ -98,10 +95,10 @@ class Graft(NamedTuple):
         ]
 
     def _moved(self, index: int) -> int:
-        return index + len(_FORMS[self.form][1]) * sum(place <= index for place in self.places)
+        return index + len(_FORMS[self.form]) * sum(place <= index for place in self.places)
 
     def _text(self, weights: Path) -> str:
-        original, (comment, memory) = self.files.architecture, _FORMS[self.form]
+        original = self.files.architecture
         net, *texts = texts_of(read_text(self.files.cfg, MOST_BYTES), original.sections)
         about = (
             f"{self.files.cfg.name} with memory before each head, from `darkrnn graft`. Until it is trained, its "
@@ -110,8 +107,8 @@ class Graft(NamedTuple):
         parts = [_commented(about), self._settings(net, weights)]
         for layer, lines in zip(original.layers, texts):
             if layer.index in self.places:
-                channels = original.shape_of(layer.sources[0]).channels
-                parts.append(f"{_commented(comment)}\n" + "\n\n".join(memory).format(channels=channels))
+                zeros = _ZEROS.format(original.shape_of(layer.sources[0]).channels)
+                parts += [section.format(zeros=zeros) for section in _FORMS[self.form]]
             changes = overridden(layer.site.section) | self._references(layer) | self._learning(layer)
             parts.append(edited(lines, changes))
         return "\n\n".join(parts) + "\n"

@@ -52,9 +52,31 @@ def read_notes(files: Files) -> dict[str, Any]:
         notes = json.loads(read_text(path))
         if notes["version"] > _VERSION:
             raise DarkrnnError(f"{path}: a later release wrote this file; upgrade darkrnn")
+        if not _is_sound(notes):
+            raise TypeError
     except (json.JSONDecodeError, KeyError, TypeError, RecursionError):
         raise DarkrnnError(f"{path}: this file is damaged; copy it again from the training folder") from None
     return notes
+
+
+def _is_sound(notes: dict[str, Any]) -> bool:
+    """Raises KeyError or TypeError for some of what is not."""
+
+    def is_text(items: Any) -> bool:
+        return isinstance(items, list) and all(isinstance(item, str) for item in items)
+
+    if "vocabulary" in notes:
+        tokens = notes["vocabulary"]
+        are_bytes = all(type(token) is int and 0 <= token < 256 for token in tokens)
+        return (
+            bool(tokens)
+            and {"bytes": are_bytes, "words": is_text(tokens), "integers": is_text(tokens)}[notes["tokens"]]
+        )
+    if "targets" in notes:
+        lists = [notes["features"], notes.get("variables", [])]
+        lists += [part for target in notes["targets"] for part in (target["columns"], target["classes"] or [])]
+        return all(map(is_text, lists)) and all(len(target) == 2 and target["columns"] for target in notes["targets"])
+    return isinstance(notes.get("modules", {}), dict)
 
 
 def save_notes(path: Path, notes: dict[str, Any]) -> None:

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
+import numpy as np
+
 from darkrnn.data.description import Description
 from darkrnn.data.problems import Problems
 from darkrnn.errors import DarkrnnError
-from darkrnn.loading import Files, empty_network
+from darkrnn.loading import Files, check_memory, empty_network
 from darkrnn.tasks.choose import task_for
 from darkrnn.training.checkpoint import Progress, read_progress
 from darkrnn.training.folder import Folder
 from darkrnn.training.loop import Trainer
-from darkrnn.training.plan import describe_loading, describe_plan, frozen_at_random
+from darkrnn.training.plan import describe_loading, describe_plan, estimated_bytes, frozen_at_random
 from darkrnn.training.rates import with_length
 from darkrnn.training.team import Team
 from darkrnn.weights import read_spans, starting_spans
@@ -63,6 +65,8 @@ def prepared_run(request: Request) -> Iterator[Trainer | None]:
         files.architecture.settings = with_length(files.architecture.settings, progress.max_batches)
         spans = starting_spans(files.weights, files.architecture.layers) if files.weights and not resuming else []
         network = empty_network(files, request.device, team.local_rank)
+        if network.backend.xp is np:  # halved, since the estimate is rough
+            check_memory(files, estimated_bytes(network, team.size) / 2, "raise subdivisions, or lower time_steps")
         job = task_for(files.architecture, request.description).training_job(
             files, request.description, progress.seed, problems
         )

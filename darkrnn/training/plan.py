@@ -22,14 +22,19 @@ def describe_plan(network: Network, ranks: int) -> Iterator[str]:
         + (f"; layers {as_ranges(frozen, order)} are frozen." if frozen else ".")
     )
     yield f"Plan: {s.max_batches:,} updates by {s.optimizer_name} at rate {s.learning_rate:g} ({s.policy}), on {place}."
-    kept = network.architecture.input_shape.size
+    yield f"Estimated memory: {estimated_bytes(network, ranks) / 2**30:.1f} GiB{' in each rank' * (ranks > 1)}."
+
+
+def estimated_bytes(network: Network, ranks: int) -> float:
+    s, layers = network.settings, network.layers
+    modes = modes_at(layers, s.max_batches, s.burn_in)
+    learning = [layer for layer in layers if modes[layer.index].learning]
+    kept = network.architecture.input_shape.size + max(layer.shape.size for layer in layers)
     for layer in (layer for layer in layers if modes[layer.index].learning or modes[layer.index].propagating):
-        sums = sum(
-            tensor.size for tensor in layer.tensors if tensor.name.endswith("biases")
-        )  # channels of its products
+        sums = sum(t.size for t in layer.tensors if t.name.endswith("biases"))  # channels of its products
         kept += layer.shape.size + layer.shape.height * layer.shape.width * sums * (2 if layer.remembers else 1)
     floats = 1.4 * kept * s.streams * s.time_steps / ranks + 3 * count_floats(layers) + 7 * count_floats(learning)
-    yield f"Estimated memory: {(4 * floats + _BASE_BYTES) / 2**30:.1f} GiB{' in each rank' * (ranks > 1)}."
+    return 4 * floats + _BASE_BYTES
 
 
 def describe_loading(layers: Sequence[Layer], spans: Sequence[Span]) -> str:

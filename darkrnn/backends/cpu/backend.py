@@ -26,6 +26,7 @@ from darkrnn.backends.cpu.images import read_images
 from darkrnn.backends.cpu.partition import rows_per_task
 from darkrnn.backends.cpu.product import ceil_div
 from darkrnn.backends.cpu.simd import LANES
+from darkrnn.backends.fused import FusedBackend
 from darkrnn.backends.operands import (
     AdamStep,
     Affine,
@@ -42,8 +43,9 @@ from darkrnn.backends.reference import Backend
 _ZERO = np.zeros((), np.float32)
 
 
-class CpuBackend(Backend):
+class CpuBackend(FusedBackend):
     name = "the CPU"
+    codes = CODES
 
     def __init__(self) -> None:
         super().__init__(np.float32)
@@ -68,7 +70,6 @@ class CpuBackend(Backend):
         return recording.Repeated(function, self)
 
     def _dense(self, x: Array) -> Array:
-        """Kernels see only an address, so everything they get passes through here."""
         if x.flags.c_contiguous and x.dtype == self.dtype:
             return x
         copy = self.empty(x.shape)
@@ -96,9 +97,9 @@ class CpuBackend(Backend):
         return total
 
     def blend(self, first: Array, second: Array, share: Array) -> Array:
-        y, block = self.empty(first.shape), rows_per_task(first.shape[-1])
-        arrays = map(self._dense, (first, second, share))
-        rowwise.blend(ceil_div(share.size, block), y, *arrays, share.size, first.shape[-1], block)
+        y, width = self.empty(first.shape), first.shape[-1]
+        arrays, rows, block = map(self._dense, (first, second, share)), y.size // width, rows_per_task(width)
+        rowwise.blend(ceil_div(rows, block), y, *arrays, share.shape[-1], rows, width, block)
         return y
 
     def take_rows(self, table: Array, indices: np.ndarray) -> Array:
@@ -176,32 +177,20 @@ class CpuBackend(Backend):
             )
         return filters.packed[key]
 
-    def _over_runs(self, kernel: Any, x: Array, runs: int, *arguments: Any) -> None:
+    def _constant(self, value: float, runs: int, channels: int) -> Array:
+        return _constant(value, runs, channels)
+
+    def _over_runs(self, kernel: str, x: Array, runs: int, *arguments: Any) -> None:
         channels = x.shape[-1]
         rows, block = x.size // (runs * channels), rows_per_task(channels)
-        kernel(runs * ceil_div(rows, block), *arguments, rows, channels, block)
+        getattr(normalization, kernel)(runs * ceil_div(rows, block), *arguments, rows, channels, block)
 
-    def _sum_over_runs(self, kernel: Any, x: Array, runs: int, *arguments: Any) -> tuple[Array, Array]:
+    def _sum_over_runs(self, kernel: str, x: Array, runs: int, *arguments: Any) -> tuple[Array, Array]:
         channels = x.shape[-1]
         sums = np.zeros((runs, ceil_div(x.size // (runs * channels), rows_per_task(channels)), 2, channels), np.float32)
         self._over_runs(kernel, x, runs, sums, *arguments)
         totals = sums.sum(axis=1)
         return totals[:, 0], totals[:, 1]
-
-    def _coefficients(self, affine: Affine | None, gain: float, runs: int, channels: int) -> tuple[Array, Array]:
-        if affine is None:
-            return _constant(gain, runs, channels), _constant(0.0, runs, channels)
-        return self._dense(affine.gain), self._dense(affine.shift)
-
-    def moments(self, x: Array, runs: int) -> tuple[Array, Array]:
-        rows = self._dense(x).reshape(runs, -1, x.shape[-1])
-        count = rows.shape[1]
-        centre = rows[:, count // 14 :: ceil_div(count, 7)].mean(
-            axis=1
-        )  # near the mean, so that the squares stay small
-        total, squares = self._sum_over_runs(normalization.sum_deviations, rows, runs, rows, centre)
-        offset = total / count
-        return centre + offset, np.maximum(squares / count - offset * offset, 0)
 
     def channel_sums(self, xs: Sequence[Array]) -> Array:
         xs, channels = [self._dense(x) for x in xs], xs[0].shape[-1]
@@ -216,33 +205,9 @@ class CpuBackend(Backend):
         return sums.sum(axis=0)
 
     def activate(self, x: Array, activation: str, affine: Affine | None = None) -> Array:
-        if activation not in CODES or (activation == "linear" and affine is None):
-            if activation not in CODES:
-                recording.spoil()
-            return super().activate(x, activation, affine)
-        y = self.empty(x.shape)
-        gain, shift = self._coefficients(affine, 1.0, 1, x.shape[-1])
-        self._over_runs(normalization.activate, x, len(gain), y, self._dense(x), gain, shift, CODES[activation])
-        return y
-
-    def activation_gradient(
-        self, dy: Array, x: Array, activation: str, affine: Affine | None = None, plus: Affine | None = None
-    ) -> Array:
-        if activation not in CODES or (activation == "linear" and affine is None):
-            return super().activation_gradient(dy, x, activation, affine, plus)
-        dx = self.empty(x.shape)
-        runs = max(len(a.gain) if a else 1 for a in (affine, plus))
-        channels = x.shape[-1]
-        maps = *self._coefficients(affine, 1.0, runs, channels), *self._coefficients(plus, 0.0, runs, channels)
-        arrays = dx, self._dense(dy), self._dense(x), *maps
-        self._over_runs(normalization.activation_gradient, x, runs, *arrays, CODES[activation])
-        return dx
-
-    def gradient_sums(self, dy: Array, x: Array, activation: str, affine: Affine, mean: Array) -> tuple[Array, Array]:
         if activation not in CODES:
-            return super().gradient_sums(dy, x, activation, affine, mean)
-        arrays = map(self._dense, (dy, x, *affine, mean))
-        return self._sum_over_runs(normalization.sum_gradients, x, len(mean), *arrays, CODES[activation])
+            recording.spoil()
+        return super().activate(x, activation, affine)
 
     def max_pool(self, x: Array, window: Window) -> Array:
         g = geometry_of(x.shape, x.shape[-1], window)
@@ -307,10 +272,7 @@ class CpuBackend(Backend):
         if not {rules.candidate, rules.squash} <= CODES.keys():
             return Backend(self.dtype).lstm_step_gradient(dstate, saved, rules)
         (dy, dhidden, dclipped), (gates, cell, _) = dstate, saved
-        dgates, dcell = (
-            self.empty(gates.shape),
-            self.empty(cell.shape),
-        )  # the previous cell's gradient replaces the cell's
+        dgates, dcell = self.empty(gates.shape), self.empty(cell.shape)  # dcell ends as the previous cell's gradient
         self._over_cells(
             lstm.backward, lstm.CELL | lstm.OUTPUT, cell, rules, dgates, dcell, dcell, dy, dhidden, 1, dclipped, *saved
         )

@@ -59,14 +59,15 @@ def sum_rows(
 
 @Kernel
 def blend(
-    task: int, scratch: Floats, y: Floats, first: Floats, second: Floats, shares: Floats,
+    task: int, scratch: Floats, y: Floats, first: Floats, second: Floats, shares: Floats, shares_width: int,
     rows: int, width: int, block: int,
 ) -> None:  # fmt: skip
     for row in range(task * block, min((task + 1) * block, rows)):
         for k in range(0, width, LANES):
             i, n = row * width + k, width - k
             start = load_first(first, i, n)
-            store_first(y, i, n, start + shares[row] * (load_first(second, i, n) - start))
+            share = splat(shares[row]) if shares_width == 1 else load_first(shares, i, n)
+            store_first(y, i, n, start + share * (load_first(second, i, n) - start))
 
 
 @Kernel

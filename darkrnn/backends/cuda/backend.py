@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from darkrnn.backends.cuda.device import Kernels, find_cards
+from darkrnn.backends.fused import FusedBackend
 from darkrnn.backends.operands import AdamStep, Affine, Array, Filters, Geometry, Window, geometry_of
-from darkrnn.backends.reference import Backend
 
 _NAMES = "linear relu leaky revleaky relie ramp abs logistic loggy tanh elu selu hardtan relu6 lhtan plse stair"
 ACTIVATION_CODES = {
@@ -19,7 +19,8 @@ _SUMMING_THREADS = 1 << 16  # enough to fill a card
 _LEAST_SUMMED = 16  # rows for each of them
 
 
-class CudaBackend(Backend):
+class CudaBackend(FusedBackend):
+    codes = ACTIVATION_CODES
     workspace = 1 << 26  # floats of gathered windows at one time
 
     def __init__(self, card: int = 0) -> None:
@@ -34,7 +35,7 @@ class CudaBackend(Backend):
         )
         self._uploads = cupy.cuda.Stream(non_blocking=True)
         self._sizes = lru_cache(maxsize=4096)(lambda g: cupy.asarray(np.array(g, np.int32)))
-        self._constant = lru_cache(maxsize=256)(lambda value, *shape: cupy.full(shape, value, np.float32))
+        self._filled = lru_cache(maxsize=256)(lambda shape, value: cupy.full(shape, value, np.float32))
 
     def _dense(self, x: Array) -> Array:
         return self.xp.ascontiguousarray(x, np.float32)
@@ -151,58 +152,22 @@ class CudaBackend(Backend):
 
     # Normalise and activate
 
-    def _coefficients(self, affine: Affine | None, gain: float, runs: int, channels: int) -> list[Array]:
-        return (
-            [*map(self._dense, affine)] if affine else [self._constant(value, runs, channels) for value in (gain, 0.0)]
-        )
+    def _constant(self, value: float, runs: int, channels: int) -> Array:
+        return self._filled((runs, channels), value)
 
-    def _sums(self, kernel: str, x: Array, runs: int, *arguments: Any) -> tuple[Array, Array]:
+    def _over_runs(self, kernel: str, x: Array, runs: int, *arguments: Any) -> None:
+        self._activations(kernel, x.size, *arguments, x.size, x.size // runs, x.shape[-1])
+
+    def _sum_over_runs(self, kernel: str, x: Array, runs: int, *arguments: Any) -> tuple[Array, Array]:
         channels, rows = x.shape[-1], x.size // (runs * x.shape[-1])
         sums = self.empty((2, runs, _parts(rows, runs * channels), channels))
         self._activations(kernel, sums.size // 2, sums, *arguments, runs, sums.shape[2], rows, channels)
         totals = sums.sum(axis=2)
         return totals[0], totals[1]
 
-    def moments(self, x: Array, runs: int) -> tuple[Array, Array]:
-        rows = self._dense(x).reshape(runs, -1, x.shape[-1])
-        count = rows.shape[1]
-        centre = self._dense(rows[:, count // 14 :: -(-count // 7)].mean(axis=1))  # so that the squares stay small
-        total, squares = self._sums("sum_deviations", rows, runs, rows, centre)
-        offset = total / count
-        return centre + offset, self.xp.maximum(squares / count - offset * offset, 0)
-
     def channel_sums(self, xs: Sequence[Array]) -> Array:
         x = self._dense(self.concatenate(xs, 0))
-        return self._sums("sum_deviations", x, 1, x, self._constant(0.0, 1, x.shape[-1]))[0][0]
-
-    def activate(self, x: Array, activation: str, affine: Affine | None = None) -> Array:
-        if activation not in ACTIVATION_CODES or (activation == "linear" and affine is None):
-            return super().activate(x, activation, affine)
-        y = self.empty(x.shape)
-        gain, shift = self._coefficients(affine, 1.0, 1, x.shape[-1])
-        sizes = x.size, x.size // len(gain), x.shape[-1]
-        self._activations("activate", x.size, y, self._dense(x), gain, shift, ACTIVATION_CODES[activation], *sizes)
-        return y
-
-    def activation_gradient(
-        self, dy: Array, x: Array, activation: str, affine: Affine | None = None, plus: Affine | None = None
-    ) -> Array:
-        if activation not in ACTIVATION_CODES or (activation == "linear" and affine is None):
-            return super().activation_gradient(dy, x, activation, affine, plus)
-        dx = self.empty(x.shape)
-        runs = max(len(a.gain) if a else 1 for a in (affine, plus))
-        channels = x.shape[-1]
-        maps = *self._coefficients(affine, 1.0, runs, channels), *self._coefficients(plus, 0.0, runs, channels)
-        sizes = ACTIVATION_CODES[activation], x.size, x.size // runs, channels
-        self._activations("activation_gradient", x.size, dx, self._dense(dy), self._dense(x), *maps, *sizes)
-        return dx
-
-    def gradient_sums(self, dy: Array, x: Array, activation: str, affine: Affine, mean: Array) -> tuple[Array, Array]:
-        if activation not in ACTIVATION_CODES:
-            return super().gradient_sums(dy, x, activation, affine, mean)
-        return self._sums(
-            "sum_gradients", x, len(mean), *map(self._dense, (dy, x, *affine, mean)), ACTIVATION_CODES[activation]
-        )
+        return self._sum_over_runs("sum_deviations", x, 1, x, self._constant(0.0, 1, x.shape[-1]))[0][0]
 
     # LSTM gates
 

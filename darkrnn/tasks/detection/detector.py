@@ -1,6 +1,7 @@
 """From an image to the objects in it."""
 
 import logging
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -67,7 +68,11 @@ class Detector:
         self.network, self.heads = network, network.architecture.detection_heads
         last = self.heads[-1].options
         self.classes, self.letterbox = last.classes, letterboxes(network.architecture)
+        if names and len(names) != self.classes:
+            counts = f"there are {len(names)} names for {self.classes} classes"
+            log.warning(f"{self.heads[-1].site.section.place_of('classes')}: {counts}, so some may be wrong")
         self.names = padded_names(names, self.classes)
+        self._has_warned = False
         self._power = {"greedynms": 0.6, "diounms": getattr(last, "beta_nms", None)}.get(getattr(last, "nms_kind", ""))
 
     def find(self, image: np.ndarray, state: Carry, threshold: float, overlap: float) -> np.ndarray:
@@ -75,13 +80,20 @@ class Detector:
         network = self.network
         x, origin, extent = fitted_input(network, image, self.letterbox)
         outputs = network.infer(x, _ONE_FRAME, state, [head.index for head in self.heads])
-        each = [
-            head.candidates(network.backend.to_host(outputs[head.index])[0], x.shape[1:3], threshold)
-            for head in self.heads
-        ]
+        ys = [network.backend.to_host(outputs[head.index])[0] for head in self.heads]
+        if state and not all(math.isfinite(y.max()) for y in ys):
+            state.clear()
+            self._warn_of_overflow()
+        each = [head.candidates(y, x.shape[1:3], threshold) for head, y in zip(self.heads, ys)]
         candidates, scores = map(np.concatenate, zip(*each))
         candidates[:, :2], candidates[:, 2:] = (candidates[:, :2] - origin) / extent, candidates[:, 2:] / extent
         return suppress(candidates, scores, threshold, overlap, self._power)
+
+    def _warn_of_overflow(self) -> None:
+        if not self._has_warned:
+            remedy = "give its recurrent layers a bounded activation, such as tanh"
+            log.warning(f"the network's state has overflowed, and is reset whenever it does; {remedy}")
+        self._has_warned = True
 
     def follow(self, image: np.ndarray, state: Carry, threshold: float, overlap: float, tracker: Tracker) -> np.ndarray:
         """`find`, smoothed along tracks and with a column of ids."""

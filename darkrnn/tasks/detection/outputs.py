@@ -10,7 +10,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from darkrnn.data.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, write_image
+from darkrnn.data.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, name_for_opencv, write_image
 from darkrnn.data.sources import Frame, ImageFiles, Source
 from darkrnn.errors import DarkrnnError
 from darkrnn.files import replacing, safe_name
@@ -153,11 +153,11 @@ class Annotations:
 
     def _begin(self, path: Path, rate: float, image: np.ndarray) -> tuple[cv2.VideoWriter, tuple[int, int]]:
         height, width = _even(image).shape[:2]
-        temporary = self._open.enter_context(replacing(path))
+        temporary = self._open.enter_context(replacing(Path(name_for_opencv(path))))
         codec = cv2.VideoWriter.fourcc(*_CODECS.get(path.suffix.lower(), "mp4v"))
         # MPEG-4 holds the rate as a fraction of 16-bit numbers.
         writer = cv2.VideoWriter(
-            str(temporary.absolute()), cv2.CAP_FFMPEG, codec, round(rate, 3 if rate < 65 else 1), (width, height)
+            str(temporary), cv2.CAP_FFMPEG, codec, round(rate, 3 if rate < 65 else 1), (width, height)
         )
         if not writer.isOpened():
             problem = DarkrnnError(

@@ -15,7 +15,7 @@ from darkrnn.errors import DarkrnnError
 from darkrnn.loading import Files
 from darkrnn.network import Network
 from darkrnn.parser import Architecture
-from darkrnn.tasks.companions import class_names, find_companion, save_names
+from darkrnn.tasks.companions import class_names, find_companion, padded_names, save_names
 from darkrnn.tasks.detection.detector import Detector, check_detector, letterboxes
 from darkrnn.tasks.detection.outputs import Annotations, Result
 from darkrnn.tasks.detection.reporting import report
@@ -111,6 +111,9 @@ class DetectionJob(Job):
         self.names, framing = description.names, framing_of(architecture)
         if self.names and _keeps_its_classes(architecture) and (known := _names_that_include(files, self.names)):
             _renumber(train + self.valid, self.names, known)
+            if left_out := len(known) - len(self.names):
+                remedy = "a graft with --form average cannot unlearn them"
+                log.warning(f"{description.path}: the model's other {left_out} classes count as background; {remedy}")
             self.names = known
         self.sampler = DetectionSampler(train, s, framing, seed)
         self.metrics = ("map50", "map", "precision", "recall") if self.valid else ()
@@ -132,16 +135,19 @@ class DetectionJob(Job):
         return self.sampler.chunks(update, own)
 
     def validate(self, network: Network) -> Scores:
-        detector = Detector(network, self.names)
+        detector = self._detector(network)
         scores = figures(score(detector, self.valid), list(range(detector.classes)))
         return {name: scores[name] for name in self.metrics}
+
+    def _detector(self, network: Network) -> Detector:
+        return Detector(network, padded_names(self.names, network.architecture.detection_heads[-1].options.classes))
 
     def save_companions(self, folder: Folder) -> None:
         if self.names:
             save_names(folder.file(".names"), self.names)
 
     def finish(self, network: Network, folder: Folder) -> None:
-        detector = Detector(network, self.names)
+        detector = self._detector(network)
         left = _PREVIEW_FRAMES
         path = folder.file("_preview.mp4")
         with closing(Annotations(path)) as video:
