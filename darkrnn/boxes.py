@@ -66,7 +66,3 @@ def _enclosing_size(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def corners(boxes: np.ndarray) -> np.ndarray:
     """Left, top, right, bottom."""
     return np.concatenate([boxes[..., :2] - boxes[..., 2:4] / 2, boxes[..., :2] + boxes[..., 2:4] / 2], axis=-1)
-
-
-def from_corners(edges: np.ndarray) -> np.ndarray:
-    return np.concatenate([(edges[..., :2] + edges[..., 2:]) / 2, edges[..., 2:] - edges[..., :2]], axis=-1)

@@ -17,22 +17,9 @@ log = logging.getLogger(__name__)
 
 _OTHER = {ALEXEYAB: PJREDDIE, PJREDDIE: ALEXEYAB}
 _SHARED_ACTIVATIONS = (
-    "",
-    "linear",
-    "relu",
-    "tanh",
-    "logistic",
-    "leaky",
-    "relie",
-    "ramp",
-    "loggy",
-    "elu",
-    "selu",
-    "hardtan",
-    "lhtan",
-    "plse",
-    "stair",
-)
+    "", "linear", "relu", "tanh", "logistic", "leaky", "relie", "ramp", "loggy", "elu", "selu", "hardtan", "lhtan",
+    "plse", "stair",
+)  # fmt: skip
 _READ_BY_ONE = {
     "rnn": ("logistic",),
     "gru": ("tanh",),

@@ -83,10 +83,8 @@ class Model:
         )
         for first in range(0, len(xs), window):
             part = slice(first, first + window)
-            y = network.infer(network_input(xs[part], self._architecture.input_shape), flags[part], carry)[
-                network.output
-            ]
-            outputs.append(user_output(y, network))
+            x = network_input(xs[part], self._architecture.input_shape)
+            outputs.append(user_output(network.infer(x, flags[part], carry)[network.output], network))
         if self._architecture.output.shape.per_sequence:
             return outputs[0]
         ys = (np.concatenate(outputs) if len(outputs) > 1 else outputs[0]).reshape(*xs.shape[:2], -1)
@@ -192,9 +190,8 @@ class Model:
             xs = xs.copy()  # these keep their input, and the caller may fill its array anew
         steps, streams = xs.shape[:2]
         if lengths is None:
-            return xs, Flags.whole([steps] * streams) if self._architecture.looking_ahead else Flags.continuing(
-                steps, streams
-            )
+            is_whole = self._architecture.looking_ahead
+            return xs, Flags.whole([steps] * streams) if is_whole else Flags.continuing(steps, streams)
         if np.shape(lengths) != (streams,) or min(lengths) < 1 or max(lengths) > steps:
             raise DarkrnnError(f"lengths needs one number from 1 to {steps} for each of the {streams} streams")
         flags = Flags.whole(lengths, steps)

@@ -9,8 +9,6 @@ from darkrnn.errors import DarkrnnError
 if TYPE_CHECKING:
     import numpy as np
 
-    from darkrnn.data.description import Description
-
 log = logging.getLogger(__name__)
 
 
@@ -23,7 +21,7 @@ def command(cfg: str, data: str | None, count: int | None, setup: Setup) -> None
     """Fit a detector's anchors to its training boxes."""
     files = setup.open(cfg, None)
     from darkrnn.tasks.companions import description_for
-    from darkrnn.tasks.detection.anchors import fit, fit_anchors
+    from darkrnn.tasks.detection.anchors import fit, fit_anchors, training_boxes
     from darkrnn.tasks.detection.detector import letterboxes
 
     if not files.architecture.detection_heads:
@@ -41,27 +39,6 @@ def command(cfg: str, data: str | None, count: int | None, setup: Setup) -> None
         f"{fit(sizes, head.anchors):.3f}."
     )
     click.echo(f"anchors={as_list(anchors, 2 if head.kind == 'region' else 0)}")
-
-
-def training_boxes(description: "Description", classes: int, aspect: float | None = None) -> "np.ndarray":
-    """In fractions of the image or, given its `aspect`, of a network's input that the image is letterboxed in."""
-    import numpy as np
-
-    from darkrnn.boxes import IGNORED
-    from darkrnn.data.clips import all_labels, load_clips
-    from darkrnn.data.problems import Problems
-
-    problems, parts = Problems(), [all_labels([])]
-    for clip in load_clips(description, description.train, classes, problems):
-        parts.append(all_labels([clip]))
-        if aspect:
-            width, height = (
-                clip.source.read(clip.numbers[0]).shape[1::-1] if clip.source.file_of(1) else clip.source.size
-            )
-            parts[-1][:, 2:4] *= np.minimum([width / height / aspect, aspect * height / width], 1)
-    problems.settle()
-    labels = np.concatenate(parts)
-    return labels[labels[:, IGNORED] == 0]
 
 
 def as_list(anchors: "np.ndarray", decimals: int = 0) -> str:

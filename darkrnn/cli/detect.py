@@ -89,6 +89,7 @@ def command(
     from darkrnn.tasks.choose import check_command
     from darkrnn.tasks.companions import class_names
     from darkrnn.tasks.detection import outputs
+    from darkrnn.tasks.detection.annotations import Annotations
     from darkrnn.tasks.detection.detector import Detector
     from darkrnn.tasks.detection.stream import Policy
 
@@ -114,7 +115,7 @@ def command(
             if target
         ]
         sinks += [outputs.label_files(Path(labels))] if labels else []
-        sinks += [stack.enter_context(closing(outputs.Annotations(Path(out), inputs)))] if out else []
+        sinks += [stack.enter_context(closing(Annotations(Path(out), inputs)))] if out else []
         sinks = sinks or [lines_to("-", outputs.plain_lines, stack)]
         policy = Policy(thresh, nms, not no_memory, track)
         run_detector(detector, opened, frames, policy, sinks, window() if show else None)

@@ -10,29 +10,19 @@ import yaml
 
 from darkrnn.cfg import Section, add_entry
 from darkrnn.data.paths import find, tried
+from darkrnn.data.yaml_nodes import YamlReader
 from darkrnn.errors import DarkrnnError, did_you_mean
-from darkrnn.files import locate, numbered_lines, read_text
+from darkrnn.files import locate, numbered_lines
 
 log = logging.getLogger(__name__)
 
 OCCLUSION = re.compile(r"occlusion:(\d{1,9})(?:-(\d{1,9}))?")
 _MOST_BYTES = 16 << 20
-_MOST_NESTING = 20
 _KEYS = ("train", "valid", "names", "tokens", "label", "weight", "features")
 _ENTRY_KEYS = ("source", "labels", "frames", "labelled")
 _DARKNET_KEYS = (
-    "classes",
-    "train",
-    "valid",
-    "names",
-    "labels",
-    "top",
-    "backup",
-    "eval",
-    "results",
-    "saveweights",
-    "savelast",
-)
+    "classes", "train", "valid", "names", "labels", "top", "backup", "eval", "results", "saveweights", "savelast",
+)  # fmt: skip
 
 
 @dataclass
@@ -132,17 +122,17 @@ def darknet_value(keys: Section | None, key: str, default: str = "") -> str:
 
 
 def _from_yaml(path: Path, needed: tuple[str, ...]) -> Description:
-    reader = _YamlReader(path)
+    reader = YamlReader(path, _MOST_BYTES)
     keys, description = reader.mapping(reader.root, _KEYS), Description(path)
     for key in (key for key in needed if key in keys):
-        setattr(description, key, [reader.entry(node) for node in reader.items(keys[key])])
+        setattr(description, key, [_entry(reader, node) for node in reader.items(keys[key])])
     if "valid" in keys and not description.valid and "valid" in needed:
         raise reader.error(keys["valid"], "valid is empty; give it a source or remove it")
     if names := keys.get("names"):
         if isinstance(names, yaml.MappingNode):
             description.names = reader.numbered(names)
         elif isinstance(names, yaml.ScalarNode) and Path(names.value).suffix:
-            description.names = read_names(reader.file(names))
+            description.names = read_names(_file(reader, names))
         else:
             description.names = [reader.text(node) for node in reader.items(names)]
     if "tokens" in keys:
@@ -154,83 +144,27 @@ def _from_yaml(path: Path, needed: tuple[str, ...]) -> Description:
     return description
 
 
-class _YamlReader:
-    """Works on YAML's nodes: they know their lines, and `no` or `1:30` stay the text that was typed."""
+def _file(reader: YamlReader, node: Any) -> Path:
+    return _existing(reader.text(node), [reader.path.parent], reader.place(node))
 
-    def __init__(self, path: Path) -> None:
-        self.path, depth = path, 0
-        text = read_text(path, _MOST_BYTES).expandtabs(2).replace(":\N{NO-BREAK SPACE}", ": ")
+
+def _entry(reader: YamlReader, node: Any) -> Entry:
+    keys = {"source": node} if isinstance(node, yaml.ScalarNode) else reader.mapping(node, _ENTRY_KEYS)
+    if "source" not in keys:
+        raise reader.error(node, "this entry needs source:")
+    name = reader.text(keys["source"])
+    entry = Entry(reader.place(node), name if OCCLUSION.fullmatch(name) else _file(reader, keys["source"]))
+    entry.labels = _file(reader, keys["labels"]) if "labels" in keys else None
+    ranges = {}
+    for key in (key for key in ("frames", "labelled") if key in keys):
+        texts = [part for item in reader.items(keys[key]) for part in reader.text(item).split(",")]
         try:
-            for event in yaml.parse(text, yaml.BaseLoader):
-                depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-                if depth > _MOST_NESTING:
-                    raise self.error(
-                        event, f"the nesting is deeper than {_MOST_NESTING}; see docs/data.md for the form"
-                    )
-            self.root = yaml.compose(text, yaml.BaseLoader)
-        except yaml.YAMLError as error:
-            mark = getattr(error, "problem_mark", None)
-            problem = getattr(error, "problem", "it holds control characters")
-            raise DarkrnnError(f"{path}:{mark.line + 1 if mark else 1}: this is not YAML: {problem}") from None
-        if self.root is None:
-            raise DarkrnnError(f"{path}: the file is empty; it needs train: and valid:")
-
-    def place(self, node: Any) -> str:
-        return f"{self.path}:{node.start_mark.line + 1}"
-
-    def error(self, node: Any, message: str) -> DarkrnnError:
-        return DarkrnnError(f"{self.place(node)}: {message}")
-
-    def text(self, node: Any) -> str:
-        if not isinstance(node, yaml.ScalarNode):
-            raise self.error(node, "one value is needed here, not a list or a mapping")
-        return str(node.value).strip()
-
-    def items(self, node: Any) -> list[Any]:
-        return node.value if isinstance(node, yaml.SequenceNode) else [node] if node.value else []
-
-    def mapping(self, node: Any, known: tuple[str, ...]) -> dict[str, Any]:
-        if not isinstance(node, yaml.MappingNode):
-            raise self.error(node, f"keys are needed here, such as {known[0]}: and {known[1]}:")
-        found = {}
-        for key, value in node.value:
-            if (name := self.text(key).lower()) not in known:
-                raise self.error(key, f"unknown key {name}{did_you_mean(name, known) or '; use ' + ', '.join(known)}")
-            if name in found:
-                raise self.error(key, f"{name} is given twice; keep one")
-            found[name] = value
-        return found
-
-    def numbered(self, node: Any) -> list[str]:
-        """Values by their keys, which count without a gap and in any order."""
-        values = {self.text(key): self.text(value) for key, value in node.value}
-        if not all(key.isdecimal() and len(key) < 10 for key in values):
-            return list(values.values())
-        numbers = sorted(map(int, values))
-        if len(numbers) != len(node.value) or numbers not in ([*range(len(numbers))], [*range(1, len(numbers) + 1)]):
-            raise self.error(node, "a number is missing or repeated among these; give every class one, from 0")
-        return [values[key] for key in sorted(values, key=int)]
-
-    def file(self, node: Any) -> Path:
-        return _existing(self.text(node), [self.path.parent], self.place(node))
-
-    def entry(self, node: Any) -> Entry:
-        keys = {"source": node} if isinstance(node, yaml.ScalarNode) else self.mapping(node, _ENTRY_KEYS)
-        if "source" not in keys:
-            raise self.error(node, "this entry needs source:")
-        name = self.text(keys["source"])
-        entry = Entry(self.place(node), name if OCCLUSION.fullmatch(name) else self.file(keys["source"]))
-        entry.labels = self.file(keys["labels"]) if "labels" in keys else None
-        ranges = {}
-        for key in (key for key in ("frames", "labelled") if key in keys):
-            texts = [part for item in self.items(keys[key]) for part in self.text(item).split(",")]
-            try:
-                ranges[key] = [parse_frames(text) for text in texts or [""]]
-            except ValueError as reason:
-                raise self.error(keys[key], str(reason)) from None
-        if "frames" in ranges:
-            entry.frames = ranges["frames"][0]
-            if len(ranges["frames"]) > 1 or entry.frames.step > 1:
-                raise self.error(keys["frames"], "frames is one range, FIRST-LAST; add an entry for each other one")
-        entry.labelled = ranges.get("labelled")
-        return entry
+            ranges[key] = [parse_frames(text) for text in texts or [""]]
+        except ValueError as reason:
+            raise reader.error(keys[key], str(reason)) from None
+    if "frames" in ranges:
+        entry.frames = ranges["frames"][0]
+        if len(ranges["frames"]) > 1 or entry.frames.step > 1:
+            raise reader.error(keys["frames"], "frames is one range, FIRST-LAST; add an entry for each other one")
+    entry.labelled = ranges.get("labelled")
+    return entry

@@ -71,9 +71,8 @@ class Vocabulary:
 
     def encode(self, units: Sequence[Any], place: object) -> np.ndarray:
         if isinstance(units, bytes):
-            indices = np.array([self._indices.get(value, -1) for value in range(_BYTES)], np.int32)[
-                np.frombuffer(units, np.uint8)
-            ]
+            by_value = np.array([self._indices.get(value, -1) for value in range(_BYTES)], np.int32)
+            indices = by_value[np.frombuffer(units, np.uint8)]
         else:
             unknown = self._indices.get(UNKNOWN, -1)
             indices = np.fromiter((self._indices.get(unit, unknown) for unit in units), np.int32, len(units))

@@ -55,9 +55,8 @@ def as_tensors(files: Files, suffix: str, naming: str | None, zenu_gru: str | No
         return buffer.getvalue()
     naming = naming or ("darkrnn" if obstacle(architecture) else "pytorch")
     modules = notes.pop("modules", {})
-    modules = (
-        modules if modules.get("naming") == naming else {}
-    )  # an imported model goes out under the names that it came with
+    if modules.get("naming") != naming:  # otherwise an imported model goes out under the names that it came with
+        modules = {}
     layout = layout_of(architecture, naming, modules.get("prefixes", {}), zenu_gru)
     tensors = {
         name: values

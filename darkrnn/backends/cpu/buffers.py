@@ -74,9 +74,7 @@ class Buffers:
         self._smallest = smallest  # floats; below this the system's allocator is as good
         self._arena = _Arena()
         self._shelves: defaultdict[int, list[tuple[_Extent, memoryview]]] = defaultdict(list)
-        self._lent: dict[
-            int, tuple[Any, list[Any], Any]
-        ] = {}  # a watcher of the array, where its block goes, the block
+        self._lent: dict[int, tuple[Any, list[Any], Any]] = {}  # the array's watcher, its block's home, the block
 
     def empty(self, shape: Sequence[int]) -> np.ndarray:
         count = math.prod(shape)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from darkrnn.cli.anchors import as_list, training_boxes
+from darkrnn.cli.anchors import as_list
 from darkrnn.cli.common import Setup, write_text
 from darkrnn.cli.darknet import darknet_options, paths_from_input, train_like_darknet
 from darkrnn.cli.detect import SHARE, open_sources, run_detector, window
@@ -186,7 +186,8 @@ def demo(
     """Detect in a video or a camera."""
     from darkrnn.cli.darknet.reports import object_lines, result_json
     from darkrnn.data.images import write_image
-    from darkrnn.tasks.detection.outputs import Annotations, Sink
+    from darkrnn.tasks.detection.annotations import Annotations
+    from darkrnn.tasks.detection.outputs import Sink
     from darkrnn.tasks.detection.stream import Policy
 
     def write_frame(result: "Result") -> None:
@@ -275,15 +276,15 @@ def calc_anchors(data: str, count: int, width: int, height: int, plotted: bool, 
     """Fit anchors to the train list."""
     import numpy as np
 
-    from darkrnn.boxes import CLASS
+    from darkrnn.boxes import CLASS, MOST_CLASSES
     from darkrnn.data.description import darknet_value
-    from darkrnn.tasks.detection.anchors import fit_anchors
+    from darkrnn.tasks.detection.anchors import fit_anchors, training_boxes
 
     if plotted:
         log.warning("-show has no effect: the clusters are not drawn")
     description = _description(data, "train")
     declared = darknet_value(description.darknet, "classes")
-    labels = training_boxes(description, int(declared) if declared.isdigit() else 100_000)
+    labels = training_boxes(description, int(declared) if declared.isdigit() else MOST_CLASSES)
     anchors, overlap = fit_anchors(labels[:, 2:4] * (width, height), count)
     counters = np.bincount(labels[:, CLASS].astype(int), minlength=int(declared) if declared.isdigit() else 1)
     write_text("anchors.txt", as_list(anchors))

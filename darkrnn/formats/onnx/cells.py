@@ -69,9 +69,8 @@ def _lstm(cell: LstmCell, x: Value, state: State, size: Size) -> tuple[Value, St
 def _bottleneck(cell: BottleneckCell, x: Value, state: State, size: Size) -> tuple[Value, State]:
     mixture = activated(through(cell.mixing, joined([state[0], x]), size), cell.activation)
     state = _gated(cell.gates, through(cell.from_mixture, mixture, size), state[1], size)
-    return state[0] + mixture * first_half((*size, cell.widths[0])).transpose(0, 3, 1, 2) if cell.shortcut else state[
-        0
-    ], state
+    half = first_half((*size, cell.widths[0])).transpose(0, 3, 1, 2)
+    return state[0] + mixture * half if cell.shortcut else state[0], state
 
 
 @step_of.register

@@ -217,10 +217,8 @@ def decoded(head: DetectionHead, y: Value, grid: Shape, input_size: tuple[int, i
     offsets, raw = rows.part(0, 2, 2), rows.part(2, 4, 2)
     lines, columns, slots = np.indices((grid.height, grid.width, len(head.mask))).reshape(3, -1)
     anchors = head.anchor_fractions(grid[:2], input_size)[list(head.mask)][slots]
-    centres = ((offsets.op("Sigmoid") if is_flat else offsets) + np.stack([columns, lines], axis=1)[None] * 1.0) / grid[
-        1::-1
-    ]
+    cells = np.stack([columns, lines], axis=1, dtype=float)[None]
+    centres = ((offsets.op("Sigmoid") if is_flat else offsets) + cells) / grid[1::-1]
     growth = raw * raw * 4 if getattr(head.options, "new_coords", False) else raw.op("Exp")
-    return joined([centres, growth * anchors[None]], 2), rows.part(BOX_ENTRIES, LAST, 2) * rows.part(
-        OBJECTNESS, BOX_ENTRIES, 2
-    )
+    scores = rows.part(BOX_ENTRIES, LAST, 2) * rows.part(OBJECTNESS, BOX_ENTRIES, 2)
+    return joined([centres, growth * anchors[None]], 2), scores

@@ -3,12 +3,30 @@
 import numpy as np
 
 from darkrnn import boxes
+from darkrnn.data.clips import all_labels, load_clips
+from darkrnn.data.description import Description
+from darkrnn.data.problems import Problems
 from darkrnn.errors import DarkrnnError
 from darkrnn.layers.heads.targets import centred
 
 _STARTS = 10
 _ROUNDS = 200
 _MOST_BOXES = 20_000
+
+
+def training_boxes(description: Description, classes: int, aspect: float | None = None) -> np.ndarray:
+    """In fractions of the image or, given its `aspect`, of a network's input that the image is letterboxed in."""
+    problems, parts = Problems(), [all_labels([])]
+    for clip in load_clips(description, description.train, classes, problems):
+        parts.append(all_labels([clip]))
+        if aspect:
+            width, height = (
+                clip.source.read(clip.numbers[0]).shape[1::-1] if clip.source.file_of(1) else clip.source.size
+            )
+            parts[-1][:, 2:4] *= np.minimum([width / height / aspect, aspect * height / width], 1)
+    problems.settle()
+    labels = np.concatenate(parts)
+    return labels[labels[:, boxes.IGNORED] == 0]
 
 
 def fit_anchors(sizes: np.ndarray, count: int) -> tuple[np.ndarray, float]:

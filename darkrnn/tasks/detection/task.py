@@ -8,16 +8,18 @@ from pathlib import Path
 from darkrnn import boxes
 from darkrnn.chunk import Chunk
 from darkrnn.data.clips import Clip, all_labels, describe_clips, load_clips
-from darkrnn.data.description import Description, read_names
+from darkrnn.data.description import Description
 from darkrnn.data.problems import Problems
 from darkrnn.data.sampler import DetectionSampler, Framing
 from darkrnn.errors import DarkrnnError
 from darkrnn.loading import Files
 from darkrnn.network import Network
 from darkrnn.parser import Architecture
-from darkrnn.tasks.companions import class_names, find_companion, padded_names, save_names
+from darkrnn.tasks.companions import class_names, padded_names, save_names
+from darkrnn.tasks.detection.annotations import Annotations
+from darkrnn.tasks.detection.classes import keeps_its_classes, names_that_include, renumber
 from darkrnn.tasks.detection.detector import Detector, check_detector, letterboxes
-from darkrnn.tasks.detection.outputs import Annotations, Result
+from darkrnn.tasks.detection.outputs import Result
 from darkrnn.tasks.detection.reporting import report
 from darkrnn.tasks.detection.scoring import SCORING, figures, score
 from darkrnn.tasks.detection.stream import Policy, detect_along
@@ -97,20 +99,14 @@ def framing_of(architecture: Architecture) -> Framing:
     return Framing(head.options.jitter, head.options.resize, rescaling, letterboxes(architecture), on_clips)
 
 
-def _keeps_its_classes(architecture: Architecture) -> bool:
-    """Whether the layer that tells classes apart is frozen, as in a graft."""
-    before = reversed(architecture.layers[: architecture.detection_heads[-1].index])
-    return next((layer.common.frozen for layer in before if layer.tensors), False)
-
-
 class DetectionJob(Job):
     def __init__(self, files: Files, description: Description, seed: int, problems: Problems) -> None:
         architecture, s = files.architecture, files.architecture.settings
         train, self.valid = read_clips(architecture, description, problems)
         problems.settle()
         self.names, framing = description.names, framing_of(architecture)
-        if self.names and _keeps_its_classes(architecture) and (known := _names_that_include(files, self.names)):
-            _renumber(train + self.valid, self.names, known)
+        if self.names and keeps_its_classes(architecture) and (known := names_that_include(files, self.names)):
+            renumber(train + self.valid, self.names, known)
             if left_out := len(known) - len(self.names):
                 remedy = "a graft with --form average cannot unlearn them"
                 log.warning(f"{description.path}: the model's other {left_out} classes count as background; {remedy}")
@@ -162,28 +158,14 @@ class DetectionJob(Job):
 training_job = DetectionJob
 
 
-def _names_that_include(files: Files, names: list[str] | None) -> list[str] | None:
-    """The model's own names, if it has all of these among them."""
-    classes = files.architecture.detection_heads[-1].options.classes
-    known = read_names(path)[:classes] if (path := find_companion(files, ".names")) else []
-    return known if names and set(names) <= set(known) else None
-
-
-def _renumber(clips: list[Clip], names: list[str], known: list[str]) -> None:
-    for clip in clips if names != known[: len(names)] else ():
-        clip.labels = {number: rows.copy() for number, rows in clip.labels.items()}
-        for row in (row for rows in clip.labels.values() for row in rows if 0 <= row[boxes.CLASS] < len(names)):
-            row[boxes.CLASS] = known.index(names[int(row[boxes.CLASS])])
-
-
 def validation_clips(files: Files, network: Network, description: Description) -> tuple[Detector, list[Clip]]:
     """Where the model knows all the data's names, classes are matched by name, and otherwise by number."""
     detector, problems = Detector(network, class_names(files)), Problems()
     clips = load_clips(description, description.to_score(), detector.classes, problems, files.architecture.remembers)
     problems.settle()
     names = description.names or []
-    if known := _names_that_include(files, names):
-        _renumber(clips, names, known)
+    if known := names_that_include(files, names):
+        renumber(clips, names, known)
     elif names:
         detector.names[: len(names)] = names[: detector.classes]
     if not any(clip.labels for clip in clips):

@@ -43,6 +43,5 @@ def _seen(network: Network, image: np.ndarray) -> Array:
     zoom = max(height / image.shape[0], width / image.shape[1])
     down, across = (max(math.floor(own * zoom + 1e-6), least) for own, least in zip(image.shape, (height, width)))
     top, left = (down - height) // 2, (across - width) // 2
-    return network.backend.read_images(with_channels(image, channels)[None], down, across)[
-        :, top : top + height, left : left + width
-    ]
+    covering = network.backend.read_images(with_channels(image, channels)[None], down, across)
+    return covering[:, top : top + height, left : left + width]
