@@ -115,14 +115,15 @@ def size(shared: Path) -> None:
 def threads(shared: Path) -> None:
     """A matrix product shows what the second core is worth on this machine. The loader has a thread of its own."""
     own, matrix = thread_count(), np.ones((1024, 1024), np.float32)
-    actions = {str(workload): prepared(workload, shared, False, "cpu") for workload in WORKLOADS[:4]}
-    for name, once in (actions | {"NumPy's matrix product": lambda: matrix @ matrix}).items():
-        seconds = []
-        for count in (1, 2) * 5:
+    for workload in WORKLOADS[:4]:
+        once, seconds = prepared(workload, shared, False, "cpu"), []
+        for count in (1, 2) * 9:
             set_thread_count(count)
+            control = medians([lambda: matrix @ matrix], 5)
             time.sleep(0.15)  # for BLAS's threads to stop spinning
-            seconds.append(medians([once], 1 if "update" in name else 15))
-        click.echo(f"{name}: two threads give {np.median(seconds[::2]) / np.median(seconds[1::2]):.2f} times one")
+            seconds.append([*medians([once], 15 if workload.kind == "frame" else 1), *control])
+        ours, numpys = np.median(seconds[::2], axis=0) / np.median(seconds[1::2], axis=0)
+        click.echo(f"{workload}: two threads give {ours:.2f} times one; in NumPy's matrix product, {numpys:.2f}")
     set_thread_count(own)
 
 

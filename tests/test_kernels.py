@@ -81,6 +81,26 @@ def test_winograd_convolution(shape, count, padding):
     check_convolution(np.random.default_rng(0), shape, count, window)
 
 
+@pytest.mark.parametrize(("shape", "count"), [((300, 1, 1, 530), 790), ((5, 9, 13, 21), 1001), ((1100, 1, 1, 37), 200)])
+def test_large_matrices(shape, count):
+    check_convolution(np.random.default_rng(0), shape, count, Window())
+
+
+@pytest.mark.parametrize("channels", [1, 19])
+def test_blending(channels):
+    rng = np.random.default_rng(0)
+    check("blend", normal(rng, 2, 30, 31, 19), normal(rng, 2, 30, 31, 19), normal(rng, 2, 30, 31, channels))
+
+
+def test_queued_kernels_run_in_order_and_before_anything_reads_them():
+    total = one = CPU.zeros((3, 5)) + 1
+    with CPU.queueing():
+        for _ in range(70):
+            total = CPU.add(total, one)
+        total = CPU.add(CPU.add(total, one[:1]), one)  # NumPy does the inner sum, since it broadcasts
+    assert (total == 73).all()
+
+
 @pytest.mark.parametrize("seed", range(16))
 def test_convolution_of_wide_maps(seed):
     rng = np.random.default_rng(seed)

@@ -4,6 +4,7 @@ Maps are (N, H, W, C). No primitive changes its arguments unless it says so.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,13 @@ class Backend:
     def repeatable(self, function: Repeatable) -> Repeatable:
         """For a function that only calls primitives and takes views: a backend may record it, and run that instead."""
         return function
+
+    def queueing(self) -> AbstractContextManager[None]:
+        """In this block primitives may be put off, so their results are not to be read before `catch_up`."""
+        return nullcontext()
+
+    def catch_up(self) -> None:
+        pass
 
     def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
         return arrays[0] if len(arrays) == 1 else self.xp.concatenate(arrays, axis=axis)

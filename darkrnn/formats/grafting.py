@@ -38,7 +38,7 @@ _FORMS = {
 _RECIPE: dict[str, dict[str, object]] = {
     "Fine-tuning on clips.": {
         "track": 1, "batch": 4, "subdivisions": 1, "time_steps": 8, "clip_frames": 24, "augment_speed": 2,
-        "max_batches": 1200, "validate_every": 300, "optimizer": "adamw", "learning_rate": 0.002, "policy": "sgdr",
+        "max_batches": 1000, "validate_every": 250, "optimizer": "adamw", "learning_rate": 0.002, "policy": "sgdr",
         "burn_in": 20, "power": 1, "clip_norm": 10, "decay": 0.0005,
     },
     "What gives memory something to learn. `pan` turns still images into clips.": {

@@ -37,6 +37,18 @@ def compare_and_swap(_: Any, words: Any, index: Any, expected: Any, new: Any) ->
 
 
 @intrinsic
+def pause(_: Any) -> Any:
+    """In a waiting loop, leaves the core to the thread that shares it."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if IS_X86:
+            call_llvm(builder, "llvm.x86.sse2.pause", ir.VoidType())
+        return context.get_dummy_value()
+
+    return types.void(), emit
+
+
+@intrinsic
 def call_address(_: Any, address: Any, task: Any, scratch: Any, arguments: Any) -> Any:
     """Calls a C function of word-sized arguments. Every 64-bit convention lets it ignore the surplus ones."""
 

@@ -1,6 +1,7 @@
 """The default backend: lays arrays out for the kernels and chooses among them by shape."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +15,7 @@ from darkrnn.backends.cpu import (
     elementwise,
     lstm,
     normalization,
+    pool,
     pooling,
     recording,
     rowwise,
@@ -23,6 +25,7 @@ from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.cpu.functions import CODES
 from darkrnn.backends.cpu.geometry import encode, frame_addresses, reversed_geometry
 from darkrnn.backends.cpu.images import read_images
+from darkrnn.backends.cpu.matrix_gradient import add_matrix_gradient
 from darkrnn.backends.cpu.partition import rows_per_task
 from darkrnn.backends.cpu.product import ceil_div
 from darkrnn.backends.cpu.simd import LANES
@@ -69,6 +72,12 @@ class CpuBackend(FusedBackend):
     def repeatable(self, function: Repeatable) -> Repeatable:
         return recording.Repeated(function, self)
 
+    def queueing(self) -> AbstractContextManager[None]:
+        return pool.queueing()
+
+    def catch_up(self) -> None:
+        pool.catch_up()
+
     def _dense(self, x: Array) -> Array:
         if x.flags.c_contiguous and x.dtype == self.dtype:
             return x
@@ -82,10 +91,10 @@ class CpuBackend(FusedBackend):
         shape = list(arrays[0].shape)
         shape[axis] = sum(array.shape[axis] for array in arrays)
         whole = self.empty(shape)
-        start = 0
-        before = (slice(None),) * (axis % len(shape))
-        for array in arrays:
-            self.copy(whole[(*before, slice(start, start := start + array.shape[axis]))], array)
+        start, before = 0, (slice(None),) * (axis % len(shape))
+        with self.queueing():
+            for array in arrays:
+                self.copy(whole[(*before, slice(start, start := start + array.shape[axis]))], array)
         return whole
 
     def add(self, first: Array, second: Array) -> Array:
@@ -103,7 +112,10 @@ class CpuBackend(FusedBackend):
         return y
 
     def take_rows(self, table: Array, indices: np.ndarray) -> Array:
-        return np.take(table, indices, axis=0, out=self.empty((len(indices), table.shape[1])), mode="clip")
+        rows, block = self.empty((len(indices), table.shape[1])), rows_per_task(table.shape[1])
+        places = np.clip(indices, 0, len(table) - 1).astype(np.int64)
+        rowwise.take_rows(ceil_div(len(rows), block), rows, self._dense(table), places, *rows.shape, block)
+        return rows
 
     def add_rows(self, total: Array, indices: np.ndarray, rows: Array) -> None:
         count, width = rows.shape
@@ -155,7 +167,10 @@ class CpuBackend(FusedBackend):
     def add_filter_gradient(self, total: Array, xs: Sequence[Array], dys: Sequence[Array], window: Window) -> None:
         xs, dys = [self._dense(x) for x in xs], [self._dense(dy) for dy in dys]
         g = geometry_of((sum(map(len, xs)), *xs[0].shape[1:]), len(total), window)
-        _gradient_method(g).add_filter_gradient(total, frame_addresses(xs), frame_addresses(dys), g)
+        if direct.is_pointwise(g) and g.groups == 1:
+            add_matrix_gradient(total, frame_addresses(xs), frame_addresses(dys), g, self._buffers)
+        else:
+            _gradient_method(g).add_filter_gradient(total, frame_addresses(xs), frame_addresses(dys), g)
 
     def _convolve(
         self, x: Array, filters: Filters, g: Geometry, use: str, bias: Array | None, activation: str
@@ -244,6 +259,7 @@ class CpuBackend(FusedBackend):
 
     def lstm_step(self, first: Array, second: Array | None, cell: Array, rules: LstmRules) -> tuple[Array, ...]:
         if not {rules.candidate, rules.squash} <= CODES.keys():
+            recording.spoil()
             return Backend(self.dtype).lstm_step(first, second, cell, rules)
         results = self.empty(first.shape), self.empty(cell.shape), self.empty(cell.shape), self.empty(cell.shape)
         self._over_cells(lstm.forward, lstm.CELL | lstm.OUTPUT, cell, rules, *results, *_summands(first, second), cell)
@@ -270,6 +286,7 @@ class CpuBackend(FusedBackend):
         self, dstate: Sequence[Array], saved: Sequence[Array], rules: LstmRules
     ) -> tuple[Array, Array]:
         if not {rules.candidate, rules.squash} <= CODES.keys():
+            recording.spoil()
             return Backend(self.dtype).lstm_step_gradient(dstate, saved, rules)
         (dy, dhidden, dclipped), (gates, cell, _) = dstate, saved
         dgates, dcell = self.empty(gates.shape), self.empty(cell.shape)  # dcell ends as the previous cell's gradient

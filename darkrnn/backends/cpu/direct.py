@@ -12,8 +12,19 @@ from darkrnn.backends.cpu.functions import RELIE, activated
 from darkrnn.backends.cpu.geometry import decode, encode
 from darkrnn.backends.cpu.partition import even_block, panels_per_task
 from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.product import PANEL, ceil_div, general_product, panel_width
-from darkrnn.backends.cpu.simd import LANES, Floats, Ints, at, load, load_first, load_strided, store, store_first
+from darkrnn.backends.cpu.product import LINE, PANEL, ceil_div, general_product, panel_width
+from darkrnn.backends.cpu.simd import (
+    LANES,
+    Floats,
+    Ints,
+    at,
+    load,
+    load_first,
+    load_strided,
+    prefetch,
+    store,
+    store_first,
+)
 from darkrnn.backends.cpu.windows import gather, padded_lines, row_step_for
 from darkrnn.backends.operands import Geometry
 from darkrnn.backends.threads import thread_count
@@ -40,14 +51,20 @@ def _pack(
 ) -> None:  # fmt: skip
     width = panel_width(filters)
     group, panel = divmod(task, ceil_div(filters, width))
-    for k in range(0, width, LANES):
-        count = filters - panel * width - k
-        source = at(weights, group * group_step + (panel * width + k) * filter_step)
-        for c in range(channels if count > 0 else 0):
-            for i in range(size):
-                for j in range(size):
-                    values = load_strided(source, c * channel_step + i * row_step + j * column_step, filter_step, count)
-                    store(packed, (((task * size + i) * size + j) * channels + c) * width + k, values)
+    own = min(width, filters - panel * width)
+    for first in range(0, channels, LINE):  # each cache line is used up at once, whichever way the weights lie
+        for k in range(0, own, LANES):
+            source = at(weights, group * group_step + (panel * width + k) * filter_step)
+            for c in range(first, min(first + LINE, channels)):
+                prefetch(source, (c + LINE) * channel_step)
+                for i in range(size):
+                    for j in range(size):
+                        tap = at(source, c * channel_step + i * row_step + j * column_step)
+                        if filter_step == 1:
+                            values = load_first(tap, 0, own - k)
+                        else:
+                            values = load_strided(tap, 0, filter_step, own - k)
+                        store(packed, (((task * size + i) * size + j) * channels + c) * width + k, values)
 
 
 @inline

@@ -6,11 +6,11 @@ import numpy as np
 
 from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.cpu.compiler import inline
-from darkrnn.backends.cpu.direct import is_pointwise, pack
+from darkrnn.backends.cpu.direct import pack
 from darkrnn.backends.cpu.geometry import decode, encode
 from darkrnn.backends.cpu.partition import even_block, gradient_parts
 from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.product import DEEPEST, LINE, PANEL, TILE_ROWS, ceil_div, panel_width, product, round_up
+from darkrnn.backends.cpu.product import ceil_div, panel_width, product, round_up
 from darkrnn.backends.cpu.simd import (
     LANES,
     Floats,
@@ -19,9 +19,7 @@ from darkrnn.backends.cpu.simd import (
     at,
     load,
     load_first,
-    prefetch,
     splat,
-    store,
     store_first,
 )
 from darkrnn.backends.cpu.windows import copy_run, gather, row_step_for
@@ -31,9 +29,6 @@ _CACHED_FLOATS = 96 * 1024  # of windows, for one task
 _GRADIENT_PIXELS = 128
 _GRADIENT_ROWS = 512
 _GRADIENT_FILTERS = 128
-_MATRIX_ROWS, _MATRIX_COLUMNS, _MATRIX_DEPTH = 192, 512, min(DEEPEST, 256)  # of a matrix's gradient, at one time
-_AHEAD = 4  # pixels
-_STRIP_SIZE, _PANEL_SIZE = _MATRIX_DEPTH * TILE_ROWS + LINE, _MATRIX_DEPTH * PANEL + LINE  # on different cache sets
 
 
 def pack_for_spreading(weights: np.ndarray, buffers: Buffers) -> np.ndarray:
@@ -102,18 +97,6 @@ def _scatter(image: Floats, row: Floats, g: Geometry, pixel: int, channels: int)
 
 def add_filter_gradient(total: np.ndarray, xs: np.ndarray, dys: np.ndarray, g: Geometry) -> None:
     channels, filters = g.channels // g.groups, g.filters // g.groups
-    if is_pointwise(g) and g.groups == 1:
-        bands = ceil_div(filters, _MATRIX_ROWS)
-        rows = round_up(ceil_div(filters, round_up(bands, 4) if bands > 4 else bands), TILE_ROWS)  # even shares
-        pieces = ceil_div(filters, rows) * ceil_div(channels, _MATRIX_COLUMNS)
-        scratch = (
-            _MATRIX_ROWS * _MATRIX_COLUMNS
-            + _MATRIX_ROWS // TILE_ROWS * _STRIP_SIZE
-            + _MATRIX_COLUMNS // PANEL * _PANEL_SIZE
-        )
-        with gradient_parts(total, pieces, g.frames * g.height * g.width // (2 * _MATRIX_DEPTH)) as parts:
-            _matrix_gradient(len(parts) * pieces, parts, xs, dys, encode(g), len(parts), rows, scratch=scratch)
-        return
     span = min(channels, round_up(max(_GRADIENT_ROWS // g.size**2, 1), LANES))
     pieces = g.groups * ceil_div(channels, span) * ceil_div(filters, _GRADIENT_FILTERS)
     depth = span * g.size**2
@@ -166,56 +149,3 @@ def _filter_gradient(
         for tap in range(taps):
             for c in range(own_channels):
                 target[c * taps + tap] += source[(tap * own_channels + c) * width]
-
-
-@inline
-def _deal(target: Floats, step: int, source: Floats, count: int, size: int) -> None:
-    """Each `size` values to a place of their own. A vector may run into the next pixel's, which is written later."""
-    while count >= round_up(size, LANES):
-        for i in range(ceil_div(size, LANES)):
-            store(target, i * LANES, load(source, i * LANES))
-        target, source, count = at(target, step), at(source, size), count - size
-    while count > 0:
-        copy_run(target, source, min(size, count))
-        target, source, count = at(target, step), at(source, size), count - size
-
-
-@Kernel
-def _matrix_gradient(
-    task: int, sums: Floats, totals: Floats, xs: Frames, dys: Frames, geometry: Ints, parts: int, rows: int
-) -> None:
-    """The transposed dy times x, with both copied into strips that the tile reads in order."""
-    g = decode(geometry)
-    rest, c0 = divmod(task, ceil_div(g.channels, _MATRIX_COLUMNS))
-    part, k0 = divmod(rest, ceil_div(g.filters, rows))
-    k0, c0, area = k0 * rows, c0 * _MATRIX_COLUMNS, g.height * g.width
-    filters, channels = min(rows, g.filters - k0), min(_MATRIX_COLUMNS, g.channels - c0)
-    panels = at(sums, _MATRIX_ROWS * _MATRIX_COLUMNS)
-    strips = at(panels, _MATRIX_COLUMNS // PANEL * _PANEL_SIZE)
-    start, end = g.frames * area * part // parts, g.frames * area * (part + 1) // parts
-    frame, pixel = divmod(start, area)
-    for first in range(start, end, _MATRIX_DEPTH):
-        count = min(_MATRIX_DEPTH, end - first)
-        for p in range(count):
-            source = at(xs[frame], pixel * g.channels + c0)
-            gradient = at(dys[frame], pixel * g.filters + k0)
-            frame, pixel = (frame + 1, 0) if pixel + 1 == area else (frame, pixel + 1)
-            for c in range(0, channels, LINE):  # rows lie too far apart for the processor to fetch ahead by itself
-                prefetch(source, _AHEAD * g.channels + c)
-            for k in range(0, filters + LINE, LINE):
-                prefetch(gradient, _AHEAD * g.filters + k)
-            _deal(at(panels, p * PANEL), _PANEL_SIZE, source, channels, PANEL)
-            _deal(at(strips, p * TILE_ROWS), _STRIP_SIZE, gradient, filters, TILE_ROWS)
-        for c in range(0, channels, PANEL):
-            for k in range(0, filters, TILE_ROWS):
-                product(
-                    at(sums, k * _MATRIX_COLUMNS + c), _MATRIX_COLUMNS, at(strips, k // TILE_ROWS * _STRIP_SIZE), 1,
-                    TILE_ROWS, at(panels, c // PANEL * _PANEL_SIZE), PANEL,
-                    min(TILE_ROWS, filters - k), min(PANEL, channels - c), count, first - start,
-                )  # fmt: skip
-    for k in range(filters):
-        target = at(totals, (part * g.filters + k0 + k) * g.channels + c0)
-        for c in range(0, channels, LANES):
-            store_first(
-                target, c, channels - c, load_first(target, c, channels - c) + load(sums, k * _MATRIX_COLUMNS + c)
-            )

@@ -36,5 +36,6 @@ def decode(n: Ints) -> Geometry:
 def frame_addresses(batches: Sequence[np.ndarray]) -> np.ndarray:
     """Lets a kernel read several arrays as one batch, with no copy."""
     frame = batches[0][0].nbytes
-    starts = [(address_of(batch), len(batch)) for batch in batches]
-    return np.concatenate([np.arange(start, start + count * frame, frame) for start, count in starts])
+    counts = np.array([len(batch) for batch in batches])
+    starts = np.array([address_of(batch) for batch in batches]) - frame * (counts.cumsum() - counts)
+    return starts.repeat(counts) + frame * np.arange(counts.sum())

@@ -13,7 +13,8 @@ import os
 import struct
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +27,7 @@ from darkrnn.backends.cpu.atomics import (
     atomic_load,
     call_address,
     compare_and_swap,
+    pause,
     swap_float_mode,
 )
 from darkrnn.backends.cpu.buffers import address_of, aligned_floats
@@ -39,7 +41,8 @@ _THREADS, _YIELD, _SCRATCH, _SCRATCH_BYTES, _UNFINISHED = 0, 1, 2, 3, _LINE
 _KERNEL, _TASKS, _ARGUMENTS = range(2 * _LINE, 2 * _LINE + 3)
 JOB_WORDS = 2 + MAX_ARGUMENTS
 _UNCLAIMED = 6 * _LINE  # one counter per thread
-_EAGER_ROUNDS = 500  # a few microseconds of waiting before the core is offered to others
+_EAGER_ROUNDS = 300  # a few microseconds of waiting before the core is offered to others
+_LONGEST_QUEUE = 24  # jobs; their arrays stay in use until they have run
 _IDLE_ROUNDS = 3000  # a millisecond or two before a worker sleeps
 
 
@@ -85,6 +88,7 @@ def _take_part(board: Ints, thread: int, jobs: Ints, count: int) -> None:
 
 @routine
 def _wait(board: Ints, rounds: int) -> int:
+    pause()
     if rounds >= _EAGER_ROUNDS:
         call_address(board[_YIELD], 0, 0, board)  # a decoder or loader may need the core
     return rounds + 1
@@ -143,6 +147,7 @@ class _Pool:
 
 class _Local(threading.local):
     listener: Callable[[bytes, int, tuple[Any, ...]], None] | None = None  # hears of each job that this thread starts
+    queue: list[tuple[bytes, int, tuple[Any, ...]]] | None = None  # jobs put off, their scratch, and their arrays
 
 
 local = _Local()
@@ -167,7 +172,32 @@ class Kernel:
         job = _JOB.pack(self._address, tasks, *words, *_UNUSED[len(words) :])
         if local.listener:
             local.listener(job, scratch, arguments)
-        run_jobs(job, 1, scratch, wakes=tasks > 1)
+        if (queue := local.queue) is None:
+            run_jobs(job, 1, scratch, wakes=tasks > 1)
+            return
+        queue.append((job, scratch, arguments))
+        if len(queue) >= _LONGEST_QUEUE:
+            catch_up()
+
+
+@contextmanager
+def queueing() -> Iterator[None]:
+    """Kernels wait and then run in a burst. Each would otherwise push the interpreter out of the caches."""
+    outer = local.queue
+    local.queue = [] if outer is None else outer
+    try:
+        yield
+        if outer is None:
+            catch_up()
+    finally:
+        local.queue = outer
+
+
+def catch_up() -> None:
+    if queue := local.queue:
+        jobs, scratches, _ = zip(*queue)
+        run_jobs(b"".join(jobs), len(jobs), max(scratches))
+        queue.clear()
 
 
 def run_jobs(jobs: bytes, count: int, scratch: int, wakes: bool = True) -> None:

@@ -20,7 +20,8 @@ local = _Local()
 
 
 def spoil() -> None:
-    """Says that work was done outside a kernel, which a recording would miss."""
+    """Comes before work outside a kernel, which a recording would miss and which must wait for queued kernels."""
+    pool.catch_up()
     local.spoilt = True
 
 

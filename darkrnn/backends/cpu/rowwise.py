@@ -26,6 +26,15 @@ COLUMNS = 1024  # per task of a sum over rows, so that no two tasks write to one
 
 
 @Kernel
+def take_rows(
+    task: int, scratch: Floats, rows: Floats, table: Floats, indices: Ints, count: int, width: int, block: int
+) -> None:
+    for row in range(task * block, min((task + 1) * block, count)):
+        for k in range(0, width, LANES):
+            store_first(rows, row * width + k, width - k, load_first(table, indices[row] * width + k, width - k))
+
+
+@Kernel
 def add_rows(task: int, scratch: Floats, total: Floats, indices: Ints, rows: Floats, count: int, width: int) -> None:
     end = min((task + 1) * COLUMNS, width)
     for row in range(count):

@@ -64,6 +64,7 @@ class LstmCell(ProjectingCell):
         self.from_input = Gates(recipe, channels, width, ["Uf", "Ui", "Ug", "Uo"])
         self.from_hidden = Gates(recipe, width, width, ["Wf", "Wi", "Wg", "Wo"])
         self.blocks = [*self.from_input.blocks, *self.from_hidden.blocks, *self.gates.blocks]
+        self.calls_only = recipe == Recipe(recipe.site)  # plain matrices, which have no peephole either
 
     def step(self, projected: Array, state: Carried, run: Run) -> tuple[Array, Carried, Saved]:
         recurrent, inner = self.from_hidden.forward(state[0], run)
