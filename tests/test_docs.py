@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -38,6 +39,7 @@ def test_commands(page):
         blocks("detection.md", "yaml")[0].replace("1-600", "1-14").replace("601-795", "15-20")
     )
     darkrnn.load(detector_cfg(memory="", name="yolo.cfg")).save("yolo.weights")
+    shutil.copy(ROOT / "cfg/pedestrians-lstm.cfg", "my.cfg")
     commands = [shlex.split(line) for block in blocks(page, "sh") for line in re.findall(r"darkrnn (\w+ .*)", block)]
     assert commands
     for arguments in commands:

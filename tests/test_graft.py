@@ -87,7 +87,9 @@ def test_the_cfg_keeps_its_comments_and_takes_overrides():
     assert "from=-2\nactivation=linear\n\n# the head\n[convolutional]" in Path("new/my #1.cfg").read_text()
     assert "replace the original" in error_of("graft", "net.cfg", "a.weights", "--out", "net")
     model_of("[net] inputs=1 [connected]").save("b.weights")
-    assert "detects nothing" in error_of("graft", write_cfg("[net] inputs=1 [connected]"), "b.weights", "--out", "c")
+    assert "graft takes a detector" in error_of(
+        "graft", write_cfg("[net] inputs=1 [connected]"), "b.weights", "--out", "c"
+    )
 
 
 def test_one_form_has_darknets_sections_only():
@@ -110,13 +112,18 @@ def test_a_frozen_base_without_weights_gets_a_warning():
     assert "layers 0 are frozen, but have no weights" in result.stderr
 
 
-def test_a_frozen_head_keeps_its_classes():
+@pytest.mark.parametrize("flags", [[], ["--train-base"], ["--form", "average"]])
+def test_a_graft_keeps_its_classes(flags, caplog):
     darkrnn.load(detector_cfg(memory="", classes=3)).save("a.weights")
     Path("a.names").write_text("cat\ndog\nblock\n")
-    run("graft", "net.cfg", "a.weights", "--out", "g")
+    run("graft", "net.cfg", "a.weights", "--out", "g.cfg", *flags)
     job = DetectionJob(open_files("g.cfg", "g.weights"), read_description(Path(write_scene())), 0, Problems())
     truth = job.chunks(0, range(4))[0].truths[0]
     assert (job.names, set(truth[truth[..., 2] > 0][:, 4])) == (["cat", "dog", "block"], {2})
+    assert ("learn to miss" in caplog.text) == ("average" not in flags)
+    Path("data.yaml").write_text(Path("data.yaml").read_text().replace("block", "box"))
+    for command in (("check", "g.cfg"), ("test", "g.cfg", "g.weights")):
+        assert "no class box, so they go by number, and 0 is cat" in run(*command, "--data", "data.yaml").output
 
 
 def test_the_gated_average_by_hand():

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import struct
 import sys
 import threading
@@ -268,3 +269,31 @@ def test_class_names_stay_text():
     run("test", *MODEL, "--data", "a.yaml", "--plots", "out/results")
     assert {path.parent for path in set(Path().rglob("*")) - before if path.is_file()} == {Path("out/results")}
     assert len(list(Path("out/results").iterdir())) == 4
+
+
+def test_check_finds_labels_that_fit_no_frame():
+    write_scene()
+    shutil.copy("labels/f1.txt", "labels/f99.txt")
+    Path("labels/f2.txt").write_text("0 .98 .5 .9 .3")
+    Path("gt.txt").write_text("1,1,5,5,9,9\n1,1,7,7,9,9\n")
+    Path("a.yaml").write_text("train: [images, {source: clip.avi, labels: labels}, {source: clip.avi, labels: gt.txt}]")
+    listed = run("check", detector_cfg(), "--data", "a.yaml").stdout
+    for words in (
+        "f99.txt: images has no image named f99",
+        "f99.txt: 1 label file past the last frame",
+        "f2.txt:1: the box reaches 0.43 of the frame outside",
+        "gt.txt:2: frame 1 has id 1 twice",
+    ):
+        assert words in listed
+    Path("a.yaml").write_text("train: {source: clip.avi, labels: lost.txt}\nvalid: lost.avi")
+    assert error_of("check", "net.cfg", "--data", "a.yaml").count("does not exist") == 2
+
+
+def test_written_labels_lose_and_mix_up_nothing():
+    write_scene()
+    Path("images/f1.txt").write_text("true labels")
+    for _ in range(2):
+        run("detect", *MODEL, "images", "--labels", "images", "--frames", "1-1")
+    assert Path("images/f1.txt.bak").read_text() == "true labels"
+    shutil.copy("clip.avi", "images")
+    assert "files are clip-2" in run("detect", *MODEL, "clip.avi", "images/clip.avi", "--labels", "out").stderr

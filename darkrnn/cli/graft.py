@@ -1,10 +1,12 @@
 import logging
+import re
 import shlex
 from pathlib import Path
 
 import click
 
 from darkrnn.cli.common import Setup, network_options
+from darkrnn.errors import DarkrnnError
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +24,14 @@ log = logging.getLogger(__name__)
 @network_options
 def command(cfg: str, weights: str, out: str, data: str | None, form: str, train_base: bool, setup: Setup) -> None:
     """Add memory to a detector, ready to train."""
+    out = re.sub(r"\.(cfg|weights)$", "", out)
+    if not re.search(r"[^./\\]$", out):
+        raise click.UsageError(f"--out is the start of two files' names; try {Path(out, 'grafted')}")
     files = setup.open(cfg, weights)
+    if not files.architecture.detection_heads:
+        raise DarkrnnError(f"{files.cfg}: there is no [yolo] or [region] to put memory before; graft takes a detector")
+    if files.architecture.remembers:
+        log.warning(f"{files.cfg}: this detector has memory already, and gets more")
     from darkrnn.formats.grafting import Graft
     from darkrnn.tasks.companions import description_for
     from darkrnn.text import counted

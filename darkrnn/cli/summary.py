@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -47,6 +48,8 @@ def command(cfg: str, weights: str | None, json_file: str | None, profile: bool,
         else f"It has {'' if architecture.remembers else 'no '}memory."
     )
     lines = [*table(rows, text_columns=4), f"Dialect {architecture.dialect}; the weights take {size:,} bytes. {time}"]
+    if files.cfg != Path(cfg):
+        lines.append(f"This cfg is part of the package: {files.cfg}")
     if files.weights:
         from darkrnn.training.plan import describe_loading
 

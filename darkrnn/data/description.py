@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 OCCLUSION = re.compile(r"occlusion:(\d{1,9})(?:-(\d{1,9}))?")
 _MOST_BYTES = 16 << 20
+_MOST_FAULTS = 100
 _KEYS = ("train", "valid", "names", "tokens", "label", "weight", "features")
 _ENTRY_KEYS = ("source", "labels", "frames", "labelled")
 _DARKNET_KEYS = (
@@ -124,8 +125,15 @@ def darknet_value(keys: Section | None, key: str, default: str = "") -> str:
 def _from_yaml(path: Path, needed: tuple[str, ...]) -> Description:
     reader = YamlReader(path, _MOST_BYTES)
     keys, description = reader.mapping(reader.root, _KEYS), Description(path)
+    faults = []
     for key in (key for key in needed if key in keys):
-        setattr(description, key, [_entry(reader, node) for node in reader.items(keys[key])])
+        for node in reader.items(keys[key]):
+            try:
+                getattr(description, key).append(_entry(reader, node))
+            except DarkrnnError as fault:
+                faults.append(str(fault))
+    if faults:
+        raise DarkrnnError("\n".join(dict.fromkeys(faults[:_MOST_FAULTS])))
     if "valid" in keys and not description.valid and "valid" in needed:
         raise reader.error(keys["valid"], "valid is empty; give it a source or remove it")
     if names := keys.get("names"):

@@ -33,6 +33,10 @@ class Problems:
     def warn(self, place: object, message: str) -> None:
         self.found[Problem(str(place), message, False)] = None
 
+    @property
+    def has_error(self) -> bool:
+        return any(problem.fatal for problem in self.found)
+
     def settle(self) -> None:
         """Logs the first warnings, and raises if there is an error."""
         if self._tell:

@@ -93,7 +93,7 @@ def read_numbers(path: Path, problems: Problems) -> Iterator[tuple[str, list[flo
                 headings += 1
             else:
                 problems.error(
-                    f"{path}:{line}", f"{', '.join(cells)[:60]!r} is not a row of numbers; mend or remove it"
+                    f"{path}:{line}", f"{' | '.join(cells)[:60]!r} is not a row of numbers; mend or remove it"
                 )
             continue
         found = True

@@ -17,6 +17,7 @@ from darkrnn.data.paths import find, is_hidden, last_number, tried
 from darkrnn.data.problems import Problems
 from darkrnn.errors import DarkrnnError
 from darkrnn.files import MOST_IMAGE_PIXELS, missing_file, numbered_lines
+from darkrnn.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -138,7 +139,7 @@ class ImageFiles(Source):
         backward = [number for number, step in zip(numbers[1:], self.steps(numbers)) if step is not None and step <= 0]
         if backward and self.places and in_order:
             name = self.file_of(backward[0]).name
-            cut = f"a clip is cut at each of {len(backward)} such lines"
+            cut = f"a clip is cut there ({counted(len(backward), 'such line')})"
             problems.warn(
                 self.places[backward[0] - 1], f"{name} is out of order, so {cut}; sort the list if these are frames"
             )

@@ -1,5 +1,6 @@
 """A detector with memory before each of its heads, which starts out with the outputs of the original."""
 
+import logging
 import os
 import re
 import textwrap
@@ -23,6 +24,8 @@ from darkrnn.settings import UNUSED_KEYS, Settings
 from darkrnn.tasks.companions import class_names, named_file, save_names
 from darkrnn.tasks.detection.detector import check_detector
 from darkrnn.weights import read_spans, whole_spans, write_weights
+
+log = logging.getLogger(__name__)
 
 _AVERAGE = (
     "# Memory: where a frame is poor, a gate lets earlier features stand in.\n[gated_average]\nhidden=16\ninit=he"
@@ -62,7 +65,7 @@ class Graft(NamedTuple):
         original, file = self.files.architecture, self.files.weights
         assert file
         check_detector(original)
-        cfg, weights = Path(f"{self.prefix}.cfg"), Path(f"{self.prefix}.weights")
+        cfg, weights, names_file = (Path(self.prefix + suffix) for suffix in (".cfg", ".weights", ".names"))
         for target, source in ((cfg, self.files.cfg), (weights, file.path)):
             if target.exists() and target.samefile(source):
                 raise DarkrnnError(f"{target}: the output would replace the original; choose another --out")
@@ -82,7 +85,9 @@ class Graft(NamedTuple):
             temporary.write_text(text, encoding="utf-8")
             write_weights(weights, file.header._replace(seen=0), values)
             if names := class_names(self.files):
-                save_names(Path(f"{self.prefix}.names"), names)
+                save_names(names_file, names)
+            elif names_file.exists():
+                log.warning(f"{names_file}: these names were there before, and will be used; check that they fit")
         return grafted
 
     @property

@@ -1,28 +1,33 @@
 """Matching a data set's classes with a trained model's, by name."""
 
 from darkrnn import boxes
-from darkrnn.data.clips import Clip
-from darkrnn.data.description import read_names
+from darkrnn.data.clips import Clip, all_labels
+from darkrnn.data.description import Description, read_names
+from darkrnn.data.problems import Problems
 from darkrnn.loading import Files
 from darkrnn.parser import Architecture
 from darkrnn.tasks.companions import find_companion
 
 
 def keeps_its_classes(architecture: Architecture) -> bool:
-    """Whether the layer that tells classes apart is frozen, as in a graft."""
+    """Whether training leaves each class its meaning: the cfg has weights of its own, or its last head is frozen."""
     before = reversed(architecture.layers[: architecture.detection_heads[-1].index])
-    return next((layer.common.frozen for layer in before if layer.tensors), False)
+    is_frozen = next((layer.common.frozen for layer in before if layer.tensors), False)
+    return is_frozen or bool(architecture.settings.start_from)
 
 
-def names_that_include(files: Files, names: list[str] | None) -> list[str] | None:
-    """The model's own names, if it has all of these among them."""
-    classes = files.architecture.detection_heads[-1].options.classes
+def match_classes(files: Files, description: Description, clips: list[Clip], problems: Problems) -> list[str] | None:
+    """If the model has all of the data's names, gives the labels the model's numbers and returns its names."""
+    classes, names = files.architecture.detection_heads[-1].options.classes, description.names or []
     known = read_names(path)[:classes] if (path := find_companion(files, ".names")) else []
-    return known if names and set(names) <= set(known) else None
-
-
-def renumber(clips: list[Clip], names: list[str], known: list[str]) -> None:
-    for clip in clips if names != known[: len(names)] else ():
-        clip.labels = {number: rows.copy() for number, rows in clip.labels.items()}
-        for row in (row for rows in clip.labels.values() for row in rows if 0 <= row[boxes.CLASS] < len(names)):
-            row[boxes.CLASS] = known.index(names[int(row[boxes.CLASS])])
+    if names and set(names) <= set(known):
+        for clip in clips if names != known[: len(names)] else ():
+            clip.labels = {number: rows.copy() for number, rows in clip.labels.items()}
+            for row in (row for rows in clip.labels.values() for row in rows if 0 <= row[boxes.CLASS] < len(names)):
+                row[boxes.CLASS] = known.index(names[int(row[boxes.CLASS])])
+        return known
+    if len(known) > 1 and (names or (all_labels(clips)[:, boxes.CLASS] <= 0).all()):
+        stranger = next((name for name in names if name not in known), None)
+        cause = f"{path} has no class {stranger}" if names else "it names no classes"
+        problems.warn(description.path, f"{cause}, so they go by number, and 0 is {known[0]}; use the model's names")
+    return None

@@ -17,6 +17,7 @@ from darkrnn.tasks.companions import padded_names
 from darkrnn.tasks.detection.nms import suppress
 from darkrnn.tasks.detection.results import Detection, TrackedDetection
 from darkrnn.tasks.detection.tracker import WEAKEST, Tracker
+from darkrnn.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +70,7 @@ class Detector:
         last = self.heads[-1].options
         self.classes, self.letterbox = last.classes, letterboxes(network.architecture)
         if names and len(names) != self.classes:
-            counts = f"there are {len(names)} names for {self.classes} classes"
+            counts = f"{counted(len(names), 'name')} for {self.classes} classes"
             log.warning(f"{self.heads[-1].site.section.place_of('classes')}: {counts}, so some may be wrong")
         self.names = padded_names(names, self.classes)
         self._has_warned = False

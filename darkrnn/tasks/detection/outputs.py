@@ -1,6 +1,7 @@
 """Where detections go. Each sink takes one frame at a time and keeps nothing of it."""
 
 import json
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import MappingProxyType
@@ -12,6 +13,8 @@ from darkrnn.data.sources import Frame, Source
 from darkrnn.files import replacing, safe_name
 from darkrnn.tasks.detection.draw import Trails, draw
 from darkrnn.tasks.detection.results import Detection
+
+log = logging.getLogger(__name__)
 
 
 class Result(NamedTuple):
@@ -83,7 +86,13 @@ class Naming:
 
     def of_source(self, source: Source) -> str:
         if source not in self._of_sources:
-            self._of_sources[source] = self._unused(Path(safe_name(Path(source.name).stem or "frames"))).name
+            wanted = safe_name(Path(source.name).stem or "frames")
+            name = self._of_sources[source] = self._unused(Path(wanted)).name
+            if name != wanted:
+                remedy = "to train on its labels, write them to a folder of their own"
+                log.warning(
+                    f"{source.name}: another source is named {wanted}, so this one's files are {name}; {remedy}"
+                )
         return self._of_sources[source]
 
     def of_frame(self, result: Result, suffix: str) -> Path:
@@ -102,10 +111,18 @@ class Naming:
 
 
 def label_files(folder: Path) -> Sink:
-    naming = Naming(folder)
+    naming, kept = Naming(folder), list[Path]()
 
     def write(result: Result) -> None:
-        with replacing(naming.of_frame(result, ".txt"), durable=False) as temporary:
+        path, image = naming.of_frame(result, ".txt"), result.frame.path
+        copy = path.with_suffix(".txt.bak")
+        if image and path.exists() and path.parent.samefile(image.parent) and not copy.exists():
+            if not kept:
+                log.warning(
+                    f"{path}: labels that lie beside their images may be true ones, so they are kept as .txt.bak"
+                )
+            kept[:] = [path.rename(copy)]
+        with replacing(path, durable=False) as temporary:
             temporary.write_text(label_rows(result))
 
     return write

@@ -12,19 +12,22 @@ from darkrnn.data.description import Description
 from darkrnn.data.problems import Problems
 from darkrnn.data.sampler import DetectionSampler, Framing
 from darkrnn.errors import DarkrnnError
+from darkrnn.layers.base import Layer
 from darkrnn.loading import Files
 from darkrnn.network import Network
 from darkrnn.parser import Architecture
 from darkrnn.tasks.companions import class_names, padded_names, save_names
 from darkrnn.tasks.detection.annotations import Annotations
-from darkrnn.tasks.detection.classes import keeps_its_classes, names_that_include, renumber
+from darkrnn.tasks.detection.classes import keeps_its_classes, match_classes
 from darkrnn.tasks.detection.detector import Detector, check_detector, letterboxes
 from darkrnn.tasks.detection.outputs import Result
 from darkrnn.tasks.detection.reporting import report
 from darkrnn.tasks.detection.scoring import SCORING, figures, score
 from darkrnn.tasks.detection.stream import Policy, detect_along
 from darkrnn.tasks.report import Report
+from darkrnn.text import counted
 from darkrnn.training.folder import Folder
+from darkrnn.training.freezing import modes_at
 from darkrnn.training.job import Job, Scores
 
 log = logging.getLogger(__name__)
@@ -48,13 +51,9 @@ def read_clips(
         )
         for part in (description.train, description.valid)
     )
-    if description.names and len(description.names) != head.options.classes:
-        counts = (
-            f"{len(description.names)} names, but {head.site.section.place_of('classes')} has "
-            f"classes={head.options.classes}"
-        )
-        (problems.error if len(description.names) > head.options.classes else problems.warn)(description.path, counts)
-    if not (all_labels(train)[:, boxes.IGNORED] == 0).any():
+    if description.names and len(description.names) > head.options.classes:
+        problems.error(description.path, _name_count(description.names, head))
+    if not (all_labels(train)[:, boxes.IGNORED] == 0).any() and not problems.has_error:
         problems.error(description.path, "the training data has no boxes; check train and the paths of its labels")
     seen = defaultdict(set)
     for clip in train:
@@ -67,6 +66,17 @@ def read_clips(
     if shared:
         problems.warn(shared[0], f"{len(shared)} validation frames are also trained on, so the scores will flatter")
     return train, valid
+
+
+def _name_count(names: list[str], head: Layer) -> str:
+    return (
+        f"{counted(len(names), 'name')}, but {head.site.section.place_of('classes')} has classes={head.options.classes}"
+    )
+
+
+def _can_unlearn(architecture: Architecture) -> bool:
+    modes = modes_at(architecture.layers, architecture.settings.max_batches, 0)
+    return any(modes[layer.index].learning and layer.kind != "gated_average" for layer in architecture.layers)
 
 
 def _identity(clip: Clip, number: int) -> tuple[Path, int]:
@@ -103,14 +113,20 @@ class DetectionJob(Job):
     def __init__(self, files: Files, description: Description, seed: int, problems: Problems) -> None:
         architecture, s = files.architecture, files.architecture.settings
         train, self.valid = read_clips(architecture, description, problems)
-        problems.settle()
-        self.names, framing = description.names, framing_of(architecture)
-        if self.names and keeps_its_classes(architecture) and (known := names_that_include(files, self.names)):
-            renumber(train + self.valid, self.names, known)
-            if left_out := len(known) - len(self.names):
-                remedy = "a graft with --form average cannot unlearn them"
-                log.warning(f"{description.path}: the model's other {left_out} classes count as background; {remedy}")
+        self.names = description.names
+        if keeps_its_classes(architecture) and (
+            known := match_classes(files, description, train + self.valid, problems)
+        ):
             self.names = known
+            if len(known) > len(description.names or ()) and _can_unlearn(architecture):
+                remedy = "to keep them, graft with --form average"
+                problems.warn(
+                    description.path, f"the model will learn to miss the classes that are not named here; {remedy}"
+                )
+        elif description.names and len(description.names) < architecture.detection_heads[-1].options.classes:
+            problems.warn(description.path, _name_count(description.names, architecture.detection_heads[-1]))
+        problems.settle()
+        framing = framing_of(architecture)
         self.sampler = DetectionSampler(train, s, framing, seed)
         self.metrics = ("map50", "map", "precision", "recall") if self.valid else ()
         self._watched = self.valid or train
@@ -118,7 +134,7 @@ class DetectionJob(Job):
         if framing.clips:
             lanes = s.subdivisions // self.sampler.passes_per_lane
             reach = s.time_steps * self.sampler.passes_per_lane
-            plan = f"Each update: {s.frames_per_update} frames, as {s.streams * lanes} clips of {reach}."
+            plan = f"Each update: {s.frames_per_update} frames, as {counted(s.streams * lanes, 'clip')} of {reach}."
             if architecture.remembers:
                 plan += (
                     f" Gradients reach back {s.time_steps} frames, "
@@ -162,12 +178,9 @@ def validation_clips(files: Files, network: Network, description: Description) -
     """Where the model knows all the data's names, classes are matched by name, and otherwise by number."""
     detector, problems = Detector(network, class_names(files)), Problems()
     clips = load_clips(description, description.to_score(), detector.classes, problems, files.architecture.remembers)
-    problems.settle()
-    names = description.names or []
-    if known := names_that_include(files, names):
-        renumber(clips, names, known)
-    elif names:
+    if not match_classes(files, description, clips, problems) and (names := description.names):
         detector.names[: len(names)] = names[: detector.classes]
+    problems.settle()
     if not any(clip.labels for clip in clips):
         raise DarkrnnError(f"{description.path}: no validation frame has a label; check the paths of the labels")
     return detector, clips
