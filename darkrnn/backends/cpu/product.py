@@ -100,13 +100,13 @@ def _emit_tile(builder: Any, rows: int, vectors: int, values: Any) -> None:
 
 @intrinsic
 def _tile(_: Any, rows: Any, vectors: Any, operands: Any) -> Any:
-    """Runs the tile of this size: 1, 2, 4 or TILE_ROWS rows."""
+    """Runs the tile of this size: 1, 2, 4, 5 or TILE_ROWS rows."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         unpacked, index = cgutils.unpack_tuple(builder, values[2]), values[0].type
         done = builder.append_basic_block()
         switch = builder.switch(builder.add(builder.mul(values[0], index(8)), values[1]), done)
-        for row_count in (TILE_ROWS, 4, 2, 1):
+        for row_count in (TILE_ROWS, 5, 4, 2, 1):
             for vector_count in range(1, _TILE_VECTORS + 1):
                 block = builder.append_basic_block()
                 switch.add_case(index(row_count * 8 + vector_count), block)
@@ -119,6 +119,15 @@ def _tile(_: Any, rows: Any, vectors: Any, operands: Any) -> Any:
     i, flag = types.intp, types.boolean
     kinds = [FLOATS, i, FLOATS, i, i, i, i, FLOATS, i, i, flag, FLOATS, flag, FLOATS, types.float32]
     return types.void(i, i, types.Tuple(kinds)), emit
+
+
+@inline
+def _next_height(left: int) -> int:
+    """Tiles of 5 and 6 rows where they come out even, since a lower one has too few sums to keep the core busy."""
+    lacking = -left % TILE_ROWS
+    if lacking and left >= 5 * lacking:
+        return 5
+    return TILE_ROWS if left >= TILE_ROWS and left != 8 else 4 if left >= 4 else 2 if left >= 2 else 1
 
 
 @shared
@@ -142,8 +151,7 @@ def general_product(
             finish = hinge >= 0 and run + together == runs and start + count == depth
             size = together * count * b_step
             while row < rows:
-                left = rows - row
-                height = TILE_ROWS if left >= TILE_ROWS and left != 8 else 4 if left >= 4 else 2 if left >= 2 else 1
+                height = _next_height(rows - row)
                 upcoming = at(panel, size + fetched) if fetched < size else panel
                 sums = at(c, row * c_row)
                 values = at(a, row * a_row + run * a_jump + start * a_step)

@@ -1,5 +1,7 @@
 """Non-maximum suppression, class by class."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from darkrnn import boxes
@@ -44,6 +46,7 @@ def _thin(
         close = measure[rows, columns] - boxes.centre_distance(better[rows, 0], worse[columns]) ** power > overlap
         rows, columns = rows[close], columns[close]
     leaders, starts = np.unique(rows, return_index=True)
-    for leader, covered in zip(best[leaders], np.split(rest[columns], starts[1:])):
+    covered = rest[columns]
+    for leader, (start, end) in zip(best[leaders].tolist(), pairwise([*starts.tolist(), len(covered)])):
         if kept[leader]:
-            kept[covered] = False
+            kept[covered[start:end]] = False

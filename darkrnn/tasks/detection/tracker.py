@@ -22,7 +22,7 @@ _MOST_TRACKS = 1000
 
 # Variances, in units of that of a box as confident as its track.
 _DRIFT, _ACCELERATION, _FIRST_SPEED = 0.1, 0.05, 0.5
-_DOUBT = 4  # a box's variance is this power of its track's score over its own
+_DOUBT, _MOST_TRUST = 4, 0.5  # a box's variance is a power of its track's score over its own, which has a floor
 _GROWTH = 0.3  # sizes take up less speed than centres do
 
 _TRACK = np.dtype([
@@ -47,11 +47,13 @@ class Tracker:
         self._predict()
         tracks, own = self._associate(usable)
         self._correct(tracks, usable[own])
-        t = np.concatenate([self._tracks, _new_tracks(np.delete(usable, own, axis=0))])
-        t = t[t["missed"] <= np.where(t["peak"] > _REAL, _KEPT_FRAMES, 1)]
-        t = self._tracks = t[np.argsort(-t["score"], kind="stable")[:_MOST_TRACKS]]
+        t = np.concatenate([self._tracks, _new_tracks(np.delete(usable, own, axis=0))], dtype=_TRACK)
+        t = t.compress(t["missed"] <= np.where(t["peak"] > _REAL, _KEPT_FRAMES, 1))
+        t = self._tracks = t.take(np.argsort(-t["score"], kind="stable")[:_MOST_TRACKS])
         is_bridged = (t["missed"] <= _BRIDGED_FRAMES) & (abs(t["box"][:, :2] - 0.5) < 0.5).all(axis=1)
         reported = self._report(t, ((t["missed"] == 0) | is_bridged) & (t["score"] > threshold))
+        if threshold >= WEAKEST:
+            return reported
         passing = self._report(_new_tracks(too_weak), too_weak[:, SCORE] > threshold)
         rows = np.concatenate([reported, passing])
         return rows[np.argsort(-rows[:, SCORE], kind="stable")]
@@ -73,8 +75,8 @@ class Tracker:
         return best_pairs(fits * overlap * t["score"][:, None] * found[:, SCORE])
 
     def _correct(self, tracks: np.ndarray, found: np.ndarray) -> None:
-        t, scores = self._tracks[tracks], found[:, SCORE]
-        spread = t["variance"] + np.maximum(t["score"] / scores, 0.5) ** _DOUBT
+        t, scores = self._tracks.take(tracks), found[:, SCORE]
+        spread = t["variance"] + np.maximum(t["score"] / scores, _MOST_TRUST) ** _DOUBT
         gain, speed_gain = t["variance"] / spread, t["covariance"] / spread
         surprise = found[:, :4] - t["box"]
         t["box"] += gain[:, None] * surprise
@@ -86,7 +88,7 @@ class Tracker:
         t["peak"] = np.maximum(t["peak"], t["score"])
         t["missed"] = 0
         self._tracks["score"] *= _FADE
-        self._tracks[tracks] = t
+        self._tracks.put(tracks, t)
 
     def _report(self, tracks: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """A track gets its id when it is first reported."""
