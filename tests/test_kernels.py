@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from helpers import model_of
 
 from darkrnn.backends import threads
 from darkrnn.backends.activations import ACTIVATIONS
@@ -235,10 +236,23 @@ def test_several_threads_may_call_the_kernels():
             np.testing.assert_array_equal(result, expected)
 
 
+@pytest.mark.parametrize("count", [1, 2, 7])
+def test_queued_steps_of_several_callers_stay_apart(count, monkeypatch):
+    net = model_of("[net] inputs=40 [lstm] output=130 [recurrent] output=70", "cpu")
+    xs = normal(np.random.default_rng(0), 6, 50, 20, 40)
+    states = [net.new_state() for _ in xs]
+    expected = [[net.step(x, state) for x in own] for own, state in zip(xs, states)]
+    monkeypatch.setattr(threads, "_chosen", count)
+    with ThreadPoolExecutor(3) as callers:
+        np.testing.assert_allclose(
+            list(callers.map(lambda own: net.run(own, net.new_state()), xs)), expected, atol=1e-5
+        )
+
+
 def test_buffers_never_overlap_and_freed_ones_join():
     buffers, rng, held = Buffers(), np.random.default_rng(0), {}
     for number in range(400):
-        held[rng.integers(12)] = block = buffers.empty((int(2 ** rng.uniform(15.1, 18)),))
+        held[rng.integers(12)] = block = buffers.empty((int(2 ** rng.uniform(16.1, 18)),))
         block[:] = number
         assert all(other.min() == other.max() for other in held.values())
     lowest = min(other.ctypes.data for other in held.values())

@@ -125,15 +125,16 @@ class Block:
 
     def add_gradients(self, batches: list[tuple[Any, Array]], backend: Backend) -> None:
         xs, dys = zip(*batches)
+        if isinstance(xs[0], OneHot):
+            by_token = backend.zeros(self.weights.shape[::-1])
+            for x, dy in batches:
+                backend.add_rows(by_token, x.indices, dy.reshape(len(dy), -1))
+            self.weights.gradient += _transposed(by_token, backend)
+            dys = (by_token[None],) if len(by_token) < sum(map(len, dys)) else dys  # the same sums, from fewer rows
+        else:
+            backend.add_filter_gradient(self._as_filters(self.weights.gradient), xs, dys, self.window)
         if not self.normalization:
             self.biases.gradient += backend.channel_sums(dys)
-        if not isinstance(xs[0], OneHot):
-            backend.add_filter_gradient(self._as_filters(self.weights.gradient), xs, dys, self.window)
-            return
-        by_token = backend.zeros(self.weights.shape[::-1])
-        for x, dy in batches:
-            backend.add_rows(by_token, x.indices, dy.reshape(len(dy), -1))
-        self.weights.gradient += _transposed(by_token, backend)
 
 
 def add_filter_gradients(run: Run) -> None:

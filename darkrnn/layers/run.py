@@ -1,6 +1,5 @@
 """Everything about one pass that a layer may need besides its inputs."""
 
-import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,8 +59,8 @@ class Run:
         return self.but(flags=Flags(yes, yes, yes, self.flags.has_label.ravel()[None, ends]), keys=keys)
 
     def but(self, **changes: Any) -> "Run":
-        changed = copy.copy(self)
-        changed.__dict__.update(changes)
+        changed = object.__new__(Run)  # several times as fast as `replace`, and this runs at every step
+        changed.__dict__ = self.__dict__ | changes
         return changed
 
     def frame_keys(self, salt: int) -> np.ndarray:

@@ -37,6 +37,13 @@ def compare_and_swap(_: Any, words: Any, index: Any, expected: Any, new: Any) ->
 
 
 @intrinsic
+def words_at(_: Any, address: Any) -> Any:
+    return types.CPointer(types.int64)(types.int64), lambda context, builder, signature, values: builder.inttoptr(
+        values[0], ir.IntType(64).as_pointer()
+    )
+
+
+@intrinsic
 def pause(_: Any) -> Any:
     """In a waiting loop, leaves the core to the thread that shares it."""
 

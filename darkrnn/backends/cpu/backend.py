@@ -261,7 +261,8 @@ class CpuBackend(FusedBackend):
         if not {rules.candidate, rules.squash} <= CODES.keys():
             recording.spoil()
             return Backend(self.dtype).lstm_step(first, second, cell, rules)
-        results = self.empty(first.shape), self.empty(cell.shape), self.empty(cell.shape), self.empty(cell.shape)
+        gates, after, hidden = self.empty(first.shape), self.empty(cell.shape), self.empty(cell.shape)
+        results = gates, after, hidden, after if rules.limit == np.inf else self.empty(cell.shape)
         self._over_cells(lstm.forward, lstm.CELL | lstm.OUTPUT, cell, rules, *results, *_summands(first, second), cell)
         return results
 

@@ -13,7 +13,7 @@ import numpy as np
 
 _HUGE_PAGE = 2 << 20  # bytes. NumPy asks for such pages from 4 MiB on; they spare the TLB and fill the caches evenly.
 _LEAST_FLOATS = 1 << 20
-_LARGEST_SHELVED = 1 << 15
+_LARGEST_SHELVED = 1 << 16
 _LINE = 16
 _read_word, _DATA = ctypes.c_size_t.from_address, object.__basicsize__
 

@@ -32,6 +32,7 @@ from darkrnn.backends.threads import thread_count
 _CACHED_FLOATS = 48 * 1024  # of windows, for one task at one time
 _WORTH_SHARING = 200_000  # multiply-adds
 _TASK_WORK = 1_000_000
+_PACKED_PANELS = 4
 _DEPTH = 512  # of a matrix product's rows, taken at one time
 
 
@@ -40,31 +41,34 @@ def pack(weights: np.ndarray, buffers: Buffers) -> np.ndarray:
     groups, filters, channels, size, _ = weights.shape
     width = panel_width(filters)
     packed = buffers.empty((groups, ceil_div(filters, width), size, size, channels, width))
-    _pack(groups * packed.shape[1], packed, weights, filters, channels, size, *(step // 4 for step in weights.strides))
+    steps = [step // 4 for step in weights.strides]
+    span = _PACKED_PANELS if steps[1] == 1 else 1  # where filters lie side by side, a task reads longer runs of them
+    _pack(groups * ceil_div(packed.shape[1], span), packed, weights, filters, channels, size, span, *steps)
     return packed
 
 
 @Kernel
 def _pack(
-    task: int, scratch: Floats, packed: Floats, weights: Floats, filters: int, channels: int, size: int,
+    task: int, scratch: Floats, packed: Floats, weights: Floats, filters: int, channels: int, size: int, span: int,
     group_step: int, filter_step: int, channel_step: int, row_step: int, column_step: int,
 ) -> None:  # fmt: skip
     width = panel_width(filters)
-    group, panel = divmod(task, ceil_div(filters, width))
-    own = min(width, filters - panel * width)
+    panels = ceil_div(filters, width)
+    group, piece = divmod(task, ceil_div(panels, span))
     for first in range(0, channels, LINE):  # each cache line is used up at once, whichever way the weights lie
-        for k in range(0, own, LANES):
-            source = at(weights, group * group_step + (panel * width + k) * filter_step)
+        for k in range(piece * span * width, min((piece + 1) * span * width, filters), LANES):
+            source = at(weights, group * group_step + k * filter_step)
+            panel = at(packed, (group * panels + k // width) * size * size * channels * width + k % width)
             for c in range(first, min(first + LINE, channels)):
                 prefetch(source, (c + LINE) * channel_step)
                 for i in range(size):
                     for j in range(size):
                         tap = at(source, c * channel_step + i * row_step + j * column_step)
                         if filter_step == 1:
-                            values = load_first(tap, 0, own - k)
+                            values = load_first(tap, 0, filters - k)
                         else:
-                            values = load_strided(tap, 0, filter_step, own - k)
-                        store(packed, (((task * size + i) * size + j) * channels + c) * width + k, values)
+                            values = load_strided(tap, 0, filter_step, filters - k)
+                        store(panel, ((i * size + j) * channels + c) * width, values)
 
 
 @inline

@@ -29,6 +29,7 @@ from darkrnn.backends.cpu.atomics import (
     compare_and_swap,
     pause,
     swap_float_mode,
+    words_at,
 )
 from darkrnn.backends.cpu.buffers import address_of, aligned_floats
 from darkrnn.backends.cpu.compiler import compile_function, routine
@@ -39,16 +40,37 @@ from darkrnn.backends.threads import thread_count
 _LINE = 16
 _THREADS, _YIELD, _SCRATCH, _SCRATCH_BYTES, _UNFINISHED = 0, 1, 2, 3, _LINE
 _KERNEL, _TASKS, _ARGUMENTS = range(2 * _LINE, 2 * _LINE + 3)
+_NEXT_JOB, _JOBS_END, _BUSY = 4 * _LINE, 4 * _LINE + 1, 5 * _LINE  # two addresses, and 1 until the last job is done
 JOB_WORDS = 2 + MAX_ARGUMENTS
 _UNCLAIMED = 6 * _LINE  # one counter per thread
 _EAGER_ROUNDS = 300  # a few microseconds of waiting before the core is offered to others
-_LONGEST_QUEUE = 24  # jobs; their arrays stay in use until they have run
+_LONGEST_QUEUE = 16  # jobs; their arrays stay in use until they have run
 _IDLE_ROUNDS = 3000  # a millisecond or two before a worker sleeps
 
 
 @routine
+def _post_next(board: Ints, thread: int) -> None:
+    """Falls to the thread that finishes a job, so the jobs go on while their owner is back in the interpreter."""
+    while board[_NEXT_JOB] < board[_JOBS_END]:
+        job = words_at(board[_NEXT_JOB])
+        board[_NEXT_JOB] += 8 * JOB_WORDS
+        if job[1] == 1:  # not worth handing over
+            call_address(job[0], 0, board[_SCRATCH] + thread * board[_SCRATCH_BYTES], at(job, 2))
+        elif job[1]:
+            for word in range(JOB_WORDS):
+                board[_KERNEL + word] = job[word]
+            tasks, threads = job[1], board[_THREADS]
+            atomic_add(board, _UNFINISHED, tasks)
+            for owner in range(threads):
+                atomic_add(board, _UNCLAIMED + owner * _LINE, tasks * (owner + 1) // threads - tasks * owner // threads)
+            return
+    atomic_add(board, _BUSY, -1)
+
+
+@routine
 def _run_unclaimed(board: Ints, thread: int) -> bool:
-    threads, worked = board[_THREADS], False
+    """Goes back to the thread's own share as soon as it has helped with a task, since a new job may have come."""
+    threads = board[_THREADS]
     for turn in range(threads):
         owner = (thread + turn) % threads
         left = atomic_load(board, _UNCLAIMED + owner * _LINE)
@@ -58,30 +80,21 @@ def _run_unclaimed(board: Ints, thread: int) -> bool:
                 task = board[_TASKS] * (owner + 1) // threads - left
                 scratch = board[_SCRATCH] + thread * board[_SCRATCH_BYTES]
                 call_address(board[_KERNEL], task, scratch, at(board, _ARGUMENTS))
-                atomic_add(board, _UNFINISHED, -1)
-                worked = True
+                if atomic_add(board, _UNFINISHED, -1) == 1:
+                    _post_next(board, thread)
+                return True
             left = atomic_load(board, _UNCLAIMED + owner * _LINE)
-    return worked
+    return False
 
 
-def _take_part(board: Ints, thread: int, jobs: Ints, count: int) -> None:
-    """Thread 0 posts each job when the one before is done. The others return when none has come for a while."""
-    mode, threads = swap_float_mode(FLUSH_DENORMALS, -1), board[_THREADS]
-    for job in range(count):
-        for word in range(JOB_WORDS):
-            board[_KERNEL + word] = jobs[job * JOB_WORDS + word]
-        tasks = board[_TASKS]
-        if tasks == 1:  # not worth handing over
-            call_address(board[_KERNEL], 0, board[_SCRATCH], at(board, _ARGUMENTS))
-            continue
-        atomic_add(board, _UNFINISHED, tasks)
-        for owner in range(threads):
-            atomic_add(board, _UNCLAIMED + owner * _LINE, tasks * (owner + 1) // threads - tasks * owner // threads)
-        waited = 0
-        while atomic_load(board, _UNFINISHED) > 0:
-            waited = 0 if _run_unclaimed(board, 0) else _wait(board, waited)
-    idle = 0
-    while thread > 0 and idle < _IDLE_ROUNDS:
+def _take_part(board: Ints, thread: int, jobs: int, count: int, waits: int) -> None:
+    """Thread 0 starts these jobs, and if it `waits` works until all are done. The others return when long idle."""
+    mode, idle = swap_float_mode(FLUSH_DENORMALS, -1), 0
+    if count:
+        board[_NEXT_JOB], board[_JOBS_END] = jobs, jobs + 8 * JOB_WORDS * count
+        atomic_add(board, _BUSY, 1)
+        _post_next(board, 0)
+    while idle < _IDLE_ROUNDS if thread else waits != 0 and atomic_load(board, _BUSY) > 0:
         idle = 0 if _run_unclaimed(board, thread) else _wait(board, idle)
     swap_float_mode(mode, 0)
 
@@ -105,7 +118,7 @@ def _yield_address() -> int:
 class _Pool:
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._take_part = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(compile_function(_take_part).address)
+        self._take_part = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(compile_function(_take_part).address)
         self._board = np.zeros(_UNCLAIMED + threads * _LINE, np.int64)
         self._board[[_THREADS, _YIELD]] = threads, _yield_address()
         self._address = self._board.ctypes.data
@@ -115,17 +128,27 @@ class _Pool:
         self._workers = [threading.Thread(target=self._serve, args=(i,), daemon=True) for i in range(1, threads)]
         for worker in self._workers:
             worker.start()
+        self._running: object = None  # jobs that were not waited for, and their arrays
 
-    def run(self, jobs: bytes, count: int, scratch_floats: int, wakes: bool) -> None:
+    def run(self, jobs: bytes, count: int, scratch_floats: int, wakes: bool, kept: object = None) -> None:
+        """With something that is `kept` until they are done, the jobs are only started."""
+        self.finish()
         if scratch_floats > self._scratch_floats:
             self._scratch_floats = (max(scratch_floats, 2 * self._scratch_floats) // 1024 + 1) * 1024
             self._scratch = aligned_floats(self.threads * self._scratch_floats)
             self._board[[_SCRATCH, _SCRATCH_BYTES]] = address_of(self._scratch), 4 * self._scratch_floats
         if wakes and self._sleepers:
             self._wake()
-        self._take_part(self._address, 0, jobs, count)
+        self._running = (jobs, kept) if kept else None
+        self._take_part(self._address, 0, jobs, count, not kept)
+
+    def finish(self) -> None:
+        if self._running:
+            self._take_part(self._address, 0, None, 0, True)
+            self._running = None
 
     def close(self) -> None:
+        self.finish()
         self._closed = True
         for worker in self._workers:
             while worker.is_alive():
@@ -140,7 +163,7 @@ class _Pool:
         alarm = threading.Lock()
         alarm.acquire()
         while not self._closed:
-            self._take_part(self._address, thread, None, 0)
+            self._take_part(self._address, thread, None, 0, False)
             self._sleepers.append(alarm)
             alarm.acquire()
 
@@ -177,36 +200,46 @@ class Kernel:
             return
         queue.append((job, scratch, arguments))
         if len(queue) >= _LONGEST_QUEUE:
-            catch_up()
+            _start_queue()
 
 
 @contextmanager
 def queueing() -> Iterator[None]:
-    """Kernels wait and then run in a burst. Each would otherwise push the interpreter out of the caches."""
+    """Kernels are started in bursts, and run while the interpreter queues the next."""
     outer = local.queue
     local.queue = [] if outer is None else outer
     try:
         yield
-        if outer is None:
-            catch_up()
     finally:
-        local.queue = outer
+        try:
+            if outer is None:
+                catch_up()
+        finally:
+            local.queue = outer
 
 
-def catch_up() -> None:
+def _start_queue() -> None:
     if queue := local.queue:
-        jobs, scratches, _ = zip(*queue)
-        run_jobs(b"".join(jobs), len(jobs), max(scratches))
+        jobs, scratches, arrays = zip(*queue)
+        run_jobs(b"".join(jobs), len(jobs), max(scratches), kept=arrays)
         queue.clear()
 
 
-def run_jobs(jobs: bytes, count: int, scratch: int, wakes: bool = True) -> None:
+def catch_up() -> None:
+    if local.queue is not None:
+        _start_queue()
+        with _turn:
+            if _pool:
+                _pool.finish()
+
+
+def run_jobs(jobs: bytes, count: int, scratch: int, wakes: bool = True, kept: object = None) -> None:
     global _pool
     with _turn:
         if _pool is None or _pool.threads != thread_count():
             _close()
             _pool = _Pool(thread_count())
-        _pool.run(jobs, count, scratch, wakes)
+        _pool.run(jobs, count, scratch, wakes, kept)
 
 
 @atexit.register
