@@ -2,12 +2,13 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from darkrnn.backends import select_backend
-from darkrnn.cfg import read_cfg
+from darkrnn.cfg import Section, read_cfg
 from darkrnn.dialect import parse_in_dialect
 from darkrnn.errors import DarkrnnError
 from darkrnn.files import locate
@@ -41,14 +42,21 @@ class Files(NamedTuple):
 def open_files(cfg: PathLike, weights: PathLike | None, overrides: Iterable[str] = ()) -> Files:
     path = locate(cfg)
     if path.suffix.lower() == ".weights":
-        raise DarkrnnError(f"{path}: these are weights; the cfg comes first and the weights second")
+        sizes = ""
+        with suppress(DarkrnnError):
+            sizes = _sizes(read_cfg(locate(weights)), path.stat().st_size) if weights else ""
+        raise DarkrnnError(f"{path}: these are weights; the cfg comes first and the weights second{sizes}")
     sections = read_cfg(path, overrides)
     try:
         file = None if weights is None else WeightsFile.open(locate(weights))
     except NotWeights as error:
-        needed = saved_bytes(parse_in_dialect(sections, None).layers, Header(VERSIONS[ALEXEYAB]))
-        raise DarkrnnError(f"{error} (the cfg needs {needed} bytes, and the file has {error.size})") from None
+        raise DarkrnnError(f"{error}{_sizes(sections, error.size)}") from None
     return Files(path, parse_in_dialect(sections, file), file)
+
+
+def _sizes(sections: Sequence[Section], actual: int) -> str:
+    needed = saved_bytes(parse_in_dialect(sections, None).layers, Header(VERSIONS[ALEXEYAB]))
+    return f" (the cfg needs {needed} bytes, and the file has {actual})"
 
 
 def check_memory(files: Files, needed: float, remedy: str) -> None:

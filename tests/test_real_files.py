@@ -134,17 +134,15 @@ def test_a_stream_from_a_url():
 
 
 @pytest.mark.parametrize(
-    ("raw", "words"), [(b'"1,234",0.5', "1,234 may mean 1234, since"), (b"1.234;0,5", "1.234 may mean 1234, since")]
+    ("row", "is_doubtful"),
+    [("1,234;0.5", True), ("1.234;0,5", True), ("1,234;999", True), ("1,234;0,125", False), ("1.234;9", False)],
 )
-def test_a_thousands_separator_is_never_read_as_a_decimal_mark(raw, words, caplog):
-    with pytest.raises(darkrnn.DarkrnnError, match=f"a.txt:1: {words}"):
-        numbers_in(raw)
-    Path("a.csv").write_bytes((b"sequence,x,y\na," if b'"' in raw else b"sequence;x;y\na;") + raw)
+def test_a_mark_that_may_group_thousands_is_not_silent(row, is_doubtful, caplog):
+    assert numbers_in(row.encode())[0][0] == 1.234
+    Path("a.csv").write_text(f"sequence;x;y\na;{row}")
     read_table(Path("a.csv"), {}, problems := Problems(), 1)
-    assert words in str(*problems.found)
-    assert (numbers_in(b"1,234;0,125"), caplog.text) == ([[1.234, 0.125]], "")
-    assert numbers_in(b"1,234;999") == [[1.234, 999]]
-    assert "may mean 1234, but is read as 1.234" in caplog.text
+    problems.settle()
+    assert caplog.text.count("may mean 1234, but is read as 1.234") == 2 * is_doubtful
 
 
 def test_names_with_comments_and_numbers(caplog):
@@ -157,8 +155,8 @@ def test_names_with_comments_and_numbers(caplog):
     Path("a.yaml").write_text("names:\N{NO-BREAK SPACE}{1: dog, 0: cat}", encoding="utf-8")
     assert read_description(Path("a.yaml")).names == ["cat", "dog"]
     Path("a.yaml").write_text("names: {0: cat, 2: dog}")
-    with pytest.raises(darkrnn.DarkrnnError, match="yaml:1: a number is missing"):
-        read_description(Path("a.yaml"))
+    assert read_description(Path("a.yaml")).names == ["cat", "dog"]
+    assert "yaml:1: a number is missing" in caplog.text
 
 
 def test_a_list_with_a_heading_and_comments():
@@ -297,3 +295,10 @@ def test_written_labels_lose_and_mix_up_nothing():
     assert Path("images/f1.txt.bak").read_text() == "true labels"
     shutil.copy("clip.avi", "images")
     assert "files are clip-2" in run("detect", *MODEL, "clip.avi", "images/clip.avi", "--labels", "out").stderr
+
+
+def test_swapped_arguments_are_told_with_the_sizes():
+    darkrnn.load(write_cfg("[net] inputs=3 [connected]", "a.cfg")).save("a.weights")
+    assert "cfg comes first and the weights second (the cfg needs 36 bytes, and the file has 36)" in error_of(
+        "summary", "a.weights", "a.cfg"
+    )

@@ -69,13 +69,9 @@ class Separators:
 
     def report(self, problems: Problems) -> None:
         for mark, (place, cell) in self._doubtful.items():
-            doubt, remedy = f"{cell} may mean {cell.replace(mark, '')}", "save it without thousands separators"
-            if mark in self._decimal:
-                continue
-            if other := next(iter(self._decimal.values()), None):
-                problems.error(place, f"{doubt}, since the file also has {other}; {remedy}")
-            elif mark == ",":
-                problems.warn(place, f"{doubt}, but is read as {cell.replace(',', '.')}; if that is wrong, {remedy}")
+            if mark not in self._decimal and (self._decimal or mark == ","):
+                doubt = f"{cell} may mean {cell.replace(mark, '')}, but is read as {cell.replace(',', '.')}"
+                problems.warn(place, f"{doubt}; if that is wrong, save the file without thousands separators")
 
 
 def read_numbers(path: Path, problems: Problems) -> Iterator[tuple[str, list[float]]]:

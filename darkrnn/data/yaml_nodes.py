@@ -1,5 +1,6 @@
 """YAML as text with line numbers."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,8 @@ import yaml
 
 from darkrnn.errors import DarkrnnError, did_you_mean
 from darkrnn.files import read_text
+
+log = logging.getLogger(__name__)
 
 _MOST_NESTING = 20
 
@@ -59,11 +62,12 @@ class YamlReader:
         return found
 
     def numbered(self, node: Any) -> list[str]:
-        """Values by their keys, which count without a gap and in any order."""
-        values = {self.text(key): self.text(value) for key, value in node.value}
-        if not all(key.isdecimal() and len(key) < 10 for key in values):
-            return list(values.values())
-        numbers = sorted(map(int, values))
-        if len(numbers) != len(node.value) or numbers not in ([*range(len(numbers))], [*range(1, len(numbers) + 1)]):
-            raise self.error(node, "a number is missing or repeated among these; give every class one, from 0")
-        return [values[key] for key in sorted(values, key=int)]
+        """Values in the order of their keys, if those are numbers."""
+        pairs = [(self.text(key), self.text(value)) for key, value in node.value]
+        if all(key.isdecimal() and len(key) < 10 for key, _ in pairs):
+            pairs.sort(key=lambda pair: int(pair[0]))
+            if [int(key) for key, _ in pairs] not in ([*range(len(pairs))], [*range(1, len(pairs) + 1)]):
+                log.warning(
+                    f"{self.place(node)}: a number is missing or repeated, so these count from 0 in their order"
+                )
+        return [value for _, value in pairs]
