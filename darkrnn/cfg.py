@@ -30,6 +30,10 @@ class Entry(NamedTuple):
     value: str
     place: str  # "file:line", or the flag that set it
 
+    @property
+    def is_override(self) -> bool:
+        return self.place.startswith("--set ")
+
 
 @dataclass
 class Section:

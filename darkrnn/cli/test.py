@@ -27,14 +27,15 @@ def command(
     from darkrnn.plots import figure
     from darkrnn.tasks.choose import task_for
     from darkrnn.tasks.companions import description_for
-    from darkrnn.tasks.detection.task import evaluate as evaluate_detector
 
     if track and not files.architecture.detection_heads:
         raise DarkrnnError(f"{files.cfg}: this is no detector, so there is nothing to track; leave out --track")
     network = setup.load(files)
     description = description_for(files, data, needed=("valid",))
     if track:
-        report = evaluate_detector(files, network, description, not no_memory, track)
+        from darkrnn.tasks.detection.task import evaluate
+
+        report = evaluate(files, network, description, not no_memory, track)
     else:
         report = task_for(files.architecture, description).evaluate(files, network, description, not no_memory)
     click.echo("\n".join(report.lines), err=json_file == "-")

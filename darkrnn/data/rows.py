@@ -56,8 +56,8 @@ class Separators:
     """Notices numbers such as 1,234, whose mark may group thousands."""
 
     def __init__(self) -> None:
-        self._decimal: dict[str, str] = {}  # mark -> a number in which it cannot
-        self._doubtful: dict[str, tuple[str, str]] = {}  # mark -> the place of a number in which it may, and that
+        self._decimal: set[str] = set()  # marks that some number shows to be decimal
+        self._doubtful: dict[str, tuple[str, str]] = {}  # mark -> the place and text of its first such number
 
     def see(self, place: str, cells: Iterable[str]) -> None:
         for cell in cells:
@@ -65,7 +65,7 @@ class Separators:
             if cell[-4:-3] == mark and re.fullmatch(r"[-+]?[1-9]\d{0,2}.\d{3}", cell):
                 self._doubtful.setdefault(mark, (place, cell))
             elif mark in cell:
-                self._decimal[mark] = cell
+                self._decimal.add(mark)
 
     def report(self, problems: Problems) -> None:
         for mark, (place, cell) in self._doubtful.items():

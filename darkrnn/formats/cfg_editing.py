@@ -34,4 +34,4 @@ def edited(lines: Sequence[str], changes: Changes) -> str:
 
 def overridden(section: Section) -> dict[str, object]:
     """The keys that --set gave it, which its text lacks."""
-    return {key: entry.value for key, entry in section.entries.items() if entry.place.startswith("--set ")}
+    return {key: entry.value for key, entry in section.entries.items() if entry.is_override}

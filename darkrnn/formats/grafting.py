@@ -49,7 +49,7 @@ _RECIPE: dict[str, dict[str, object]] = {
     },
 }  # fmt: skip
 _BASE_RATE = 0.05  # of the memory's, where the base learns too
-_KEPT_SETTINGS = ("width", "height", "channels", "inputs", "letter_box", "flip")
+_KEPT_SETTINGS = ("width", "height", "channels", "inputs", "letter_box", "flip", "hue", "saturation", "exposure")
 _HINDRANCES = ("stopbackward", "onlyforward", "train_only_bn", "dontload", "dontloadscales")  # to loading or learning
 
 
@@ -124,9 +124,8 @@ class Graft(NamedTuple):
         dropped = dict.fromkeys(key for key in [*keys_of(Settings), *UNUSED_KEYS] if key not in _KEPT_SETTINGS)
         # Keys of ours would otherwise count as evidence of AlexeyAB's dialect.
         about = {"dialect": original.dialect, "start_from": _file_name(weights, weights.parent), "data": self._data()}
-        colour = {key: original.sections[0].word(key) or None for key in ("hue", "saturation", "exposure")}
         own = {key: value for key, value in chosen.items() if not any(key in keys for keys in _RECIPE.values())}
-        parts = [edited(lines, dropped | colour | about | own | {"data": about["data"]})]
+        parts = [edited(lines, dropped | about | own | {"data": about["data"]})]
         for why, keys in _RECIPE.items():
             parts.append(edited([_commented(why)], {key: chosen.get(key, value) for key, value in keys.items()}))
         return "\n\n".join(parts)

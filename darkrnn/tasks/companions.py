@@ -100,7 +100,7 @@ def named_file(files: Files, key: str) -> Path:
     """The file that a key of [net] names: relative to the cfg, or under --set to the working directory."""
     net = files.architecture.sections[0]
     name = net.file_name(key)
-    return Path(name) if net.place_of(key).startswith("--set") else files.cfg.parent / name.replace("\\", "/")
+    return Path(name) if net.entries[key].is_override else files.cfg.parent / name.replace("\\", "/")
 
 
 def existing_file(files: Files, key: str, flag: str) -> Path:

@@ -206,16 +206,17 @@ class Kernel:
 @contextmanager
 def queueing() -> Iterator[None]:
     """Kernels are started in bursts, and run while the interpreter queues the next."""
-    outer = local.queue
-    local.queue = [] if outer is None else outer
+    if local.queue is not None:  # an outer block will catch up
+        yield
+        return
+    local.queue = []
     try:
         yield
     finally:
         try:
-            if outer is None:
-                catch_up()
+            catch_up()
         finally:
-            local.queue = outer
+            local.queue = None
 
 
 def _start_queue() -> None:

@@ -111,17 +111,19 @@ class Naming:
 
 
 def label_files(folder: Path) -> Sink:
-    naming, kept = Naming(folder), list[Path]()
+    naming, has_warned = Naming(folder), False
 
     def write(result: Result) -> None:
+        nonlocal has_warned
         path, image = naming.of_frame(result, ".txt"), result.frame.path
         copy = path.with_suffix(".txt.bak")
         if image and path.exists() and path.parent.samefile(image.parent) and not copy.exists():
-            if not kept:
+            if not has_warned:
                 log.warning(
                     f"{path}: labels that lie beside their images may be true ones, so they are kept as .txt.bak"
                 )
-            kept[:] = [path.rename(copy)]
+            has_warned = True
+            path.rename(copy)
         with replacing(path, durable=False) as temporary:
             temporary.write_text(label_rows(result))
 

@@ -74,6 +74,19 @@ def _name_count(names: list[str], head: Layer) -> str:
     )
 
 
+def _names_to_train(files: Files, description: Description, clips: list[Clip], problems: Problems) -> list[str] | None:
+    """The model's own, with the labels renumbered, where it keeps its classes; otherwise the data's."""
+    architecture, names = files.architecture, description.names
+    if keeps_its_classes(architecture) and (known := match_classes(files, description, clips, problems)):
+        if len(known) > len(names or ()) and _can_unlearn(architecture):
+            loss = "the model will learn to miss the classes that are not named here"
+            problems.warn(description.path, f"{loss}; to keep them, graft with --form average")
+        return known
+    if names and len(names) < (head := architecture.detection_heads[-1]).options.classes:
+        problems.warn(description.path, _name_count(names, head))
+    return names
+
+
 def _can_unlearn(architecture: Architecture) -> bool:
     modes = modes_at(architecture.layers, architecture.settings.max_batches, 0)
     return any(modes[layer.index].learning and layer.kind != "gated_average" for layer in architecture.layers)
@@ -113,18 +126,7 @@ class DetectionJob(Job):
     def __init__(self, files: Files, description: Description, seed: int, problems: Problems) -> None:
         architecture, s = files.architecture, files.architecture.settings
         train, self.valid = read_clips(architecture, description, problems)
-        self.names = description.names
-        if keeps_its_classes(architecture) and (
-            known := match_classes(files, description, train + self.valid, problems)
-        ):
-            self.names = known
-            if len(known) > len(description.names or ()) and _can_unlearn(architecture):
-                remedy = "to keep them, graft with --form average"
-                problems.warn(
-                    description.path, f"the model will learn to miss the classes that are not named here; {remedy}"
-                )
-        elif description.names and len(description.names) < architecture.detection_heads[-1].options.classes:
-            problems.warn(description.path, _name_count(description.names, architecture.detection_heads[-1]))
+        self.names = _names_to_train(files, description, train + self.valid, problems)
         problems.settle()
         framing = framing_of(architecture)
         self.sampler = DetectionSampler(train, s, framing, seed)
