@@ -302,3 +302,12 @@ def test_swapped_arguments_are_told_with_the_sizes():
     assert "cfg comes first and the weights second (the cfg needs 36 bytes, and the file has 36)" in error_of(
         "summary", "a.weights", "a.cfg"
     )
+
+
+def test_check_finds_a_centre_outside_the_frame_in_rows_of_pixels():
+    write_scene()
+    Path("gt.txt").write_text("1,1,61,9,12,12\n2,1,56,9,12,12\n")
+    Path("a.yaml").write_text("train: {source: images, labels: gt.txt}")
+    listed = run("check", detector_cfg(), "--data", "a.yaml").stdout
+    assert "gt.txt:1: the box's centre" in listed
+    assert "gt.txt:2" not in listed

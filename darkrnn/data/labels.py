@@ -39,6 +39,11 @@ class LabelReader:
                 place, f"the box, centred at {x:.3g}, {y:.3g} of the frame, lies outside it, so it is left out"
             )
         else:
+            if self.problems.thorough and isinstance(self.source, ImageFiles) and not _is_centred_inside(row):
+                self.problems.warn(
+                    place,
+                    f"the box's centre, {x:.3g}, {y:.3g}, is outside the frame; training cuts the box at the edge",
+                )
             return [row]
         return []
 
@@ -100,7 +105,7 @@ class LabelReader:
                 else:
                     rows += (kept := self.checked(place, (*values[1:5], values[0], NO_TRACK, values[0] == ANY_CLASS)))
                     reach = max(abs(values[i] - 0.5) + values[i + 2] / 2 - 0.5 for i in (1, 2))
-                    if kept and self.problems.thorough and reach > _ROUNDING:
+                    if kept and self.problems.thorough and reach > _ROUNDING and _is_centred_inside(kept[0]):
                         self.problems.warn(
                             place, f"the box reaches {reach:.3g} of the frame outside it; training cuts it at the edge"
                         )
@@ -140,6 +145,10 @@ class LabelReader:
         for path in sorted(path for parent in {path.parent for path in wanted} for path in parent.glob("*.txt")):
             if path.name.lower() not in names and last_number(path.stem)[1] is not None and not is_hidden(path.name):
                 self.problems.warn(path, f"{source.name} has no image named {path.stem}, so these labels are not used")
+
+
+def _is_centred_inside(box: Sequence[float]) -> bool:
+    return 0 <= box[0] <= 1 and 0 <= box[1] <= 1
 
 
 def _label_paths(image: Path, folder: Path | None, source: Path) -> list[Path]:
