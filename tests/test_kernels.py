@@ -14,7 +14,7 @@ from darkrnn.backends.activations import ACTIVATIONS
 from darkrnn.backends.cpu import simd, winograd
 from darkrnn.backends.cpu.backend import CpuBackend
 from darkrnn.backends.cpu.buffers import Buffers
-from darkrnn.backends.operands import AdamStep, Affine, Filters, Window, geometry_of
+from darkrnn.backends.operands import AdamStep, Affine, Filters, LstmSweep, Window, geometry_of
 from darkrnn.backends.reference import Backend
 
 CPU, EXACT = CpuBackend(), Backend(np.float64)
@@ -91,15 +91,6 @@ def test_large_matrices(shape, count):
 def test_blending(channels):
     rng = np.random.default_rng(0)
     check("blend", normal(rng, 2, 30, 31, 19), normal(rng, 2, 30, 31, 19), normal(rng, 2, 30, 31, channels))
-
-
-def test_queued_kernels_run_in_order_and_before_anything_reads_them():
-    total = one = CPU.zeros((3, 5)) + 1
-    with CPU.queueing():
-        for _ in range(70):
-            total = CPU.add(total, one)
-        total = CPU.add(CPU.add(total, one[:1]), one)  # NumPy does the inner sum, since it broadcasts
-    assert (total == 73).all()
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -197,6 +188,24 @@ def test_lstm_gates(activation, width):
     check("lstm_cell_gradient", dgates, dcell, gates, previous, activation)
 
 
+@pytest.mark.parametrize("seed", range(16))
+def test_lstm_sweep(seed):
+    rng = np.random.default_rng(seed)
+    steps, streams, width = (int(rng.choice(sizes)) for sizes in ([1, 2, 5], [1, 7, 25, 101], [3, 16, 70, 530]))
+    activation, reverse = "leaky" if seed == 0 else "tanh", seed % 2 == 1
+    weights, bias = normal(rng, 4 * width, width, 1, 1) / np.float32(width**0.5), normal(rng, 4 * width)
+    projected, dy = (normal(rng, steps * streams, 1, 1, size) for size in (4 * width, width))
+    state, dstate = (list(normal(rng, 2, streams, 1, 1, width)) for _ in range(2))
+
+    def results(backend, cast):
+        sweep = LstmSweep(Filters(cast(weights)), cast(bias), activation, reverse)
+        hiddens, cell, saved = backend.lstm_sweep(cast(projected), cast(state), sweep)
+        return hiddens, cell, *backend.lstm_sweep_gradient(cast(dy), cast(dstate), saved, sweep)
+
+    for expected, actual in zip(results(EXACT, widened), results(CPU, lambda value: value), strict=True):
+        assert_close(actual, expected)
+
+
 def test_optimiser_steps():
     value, gradient, first, second = normal(np.random.default_rng(4), 4, 40_001)
     check("add", value, gradient)
@@ -237,7 +246,7 @@ def test_several_threads_may_call_the_kernels():
 
 
 @pytest.mark.parametrize("count", [1, 2, 7])
-def test_queued_steps_of_several_callers_stay_apart(count, monkeypatch):
+def test_sweeps_of_several_callers_stay_apart(count, monkeypatch):
     net = model_of("[net] inputs=40 [lstm] output=130 [recurrent] output=70", "cpu")
     xs = normal(np.random.default_rng(0), 6, 50, 20, 40)
     states = [net.new_state() for _ in xs]

@@ -82,6 +82,18 @@ class LstmRules(NamedTuple):
     limit: float = np.inf  # of the cell
 
 
+class LstmSweep(NamedTuple):
+    """An LSTM whose recurrent part is one matrix and a bias."""
+
+    filters: Filters
+    bias: Array
+    activation: str  # of the candidate, and of the cell on its way out
+    reverse: bool
+
+    def order(self, steps: int) -> range:
+        return range(steps)[:: -1 if self.reverse else 1]
+
+
 class AdamStep(NamedTuple):
     rate: float
     beta1: float

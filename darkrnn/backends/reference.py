@@ -4,13 +4,22 @@ Maps are (N, H, W, C). No primitive changes its arguments unless it says so.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from darkrnn.backends.activations import ACTIVATIONS, logistic
-from darkrnn.backends.operands import AdamStep, Affine, Array, Filters, LstmRules, Repeatable, Window, scrambled
+from darkrnn.backends.operands import (
+    AdamStep,
+    Affine,
+    Array,
+    Filters,
+    LstmRules,
+    LstmSweep,
+    Repeatable,
+    Window,
+    scrambled,
+)
 
 
 class Backend:
@@ -41,13 +50,6 @@ class Backend:
     def repeatable(self, function: Repeatable) -> Repeatable:
         """For a function that only calls primitives and takes views: a backend may record it, and run that instead."""
         return function
-
-    def queueing(self) -> AbstractContextManager[None]:
-        """In this block primitives may be put off, so their results are not to be read before `catch_up`."""
-        return nullcontext()
-
-    def catch_up(self) -> None:
-        pass
 
     def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
         return arrays[0] if len(arrays) == 1 else self.xp.concatenate(arrays, axis=axis)
@@ -227,6 +229,30 @@ class Backend:
         (dy, dhidden, dclipped), (gates, cell, previous) = dstate, saved
         dgates, dcell = self.lstm_output_gradient(dy + dhidden, dclipped, gates, cell, rules.squash, rules.limit)
         return dgates, self.lstm_cell_gradient(dgates, dcell, gates, previous, rules.candidate)
+
+    def lstm_sweep(self, projected: Array, state: Sequence[Array], sweep: LstmSweep) -> tuple[Array, Array, Any]:
+        """Several steps: all their hidden states, the last cell, and what the gradient needs. Uses up `projected`."""
+        (hidden, cell), rules, streams = state, LstmRules(sweep.activation, sweep.activation), len(state[0])
+        hiddens, tape = {}, []
+        for t in sweep.order(len(projected) // streams):
+            previous, recurrent = cell, self.convolve(hidden, sweep.filters, Window(), sweep.bias)
+            gates, cell, hidden, _ = self.lstm_step(projected[t * streams : (t + 1) * streams], recurrent, cell, rules)
+            hiddens[t] = hidden
+            tape.append((gates, cell, previous))
+        return self.concatenate([hiddens[t] for t in sorted(hiddens)], 0), cell, tape
+
+    def lstm_sweep_gradient(
+        self, dy: Array, dstate: Sequence[Array], saved: Any, sweep: LstmSweep
+    ) -> tuple[Array, Array]:
+        """The gradients of all steps' gates and of the cell before them. Uses up `saved`."""
+        (dhidden, dcell), rules, streams = dstate, LstmRules(sweep.activation, sweep.activation), len(dstate[0])
+        dgates = {}
+        for t in reversed(sweep.order(len(saved))):
+            given = dy[t * streams : (t + 1) * streams], dhidden, dcell
+            dgates[t], dcell = self.lstm_step_gradient(given, saved.pop(), rules)
+            if saved:
+                dhidden = self.convolve_input_gradient(dgates[t], sweep.filters, Window(), dcell.shape)
+        return self.concatenate([dgates[t] for t in sorted(dgates)], 0), dcell
 
     # Optimiser steps. They change the value and the moments in place, and zero the gradient.
 

@@ -110,18 +110,21 @@ class Block:
         return backend.activate(backend.take_rows(filters.packed["table"], x.indices)[:, None, None], activation)
 
     def backward(self, dy: Array, saved: Saved, run: Run, propagate: bool = True) -> Array:
-        """The weights' gradient waits in the run until `add_filter_gradients`."""
         x, seen, filters, sums, inner = saved
         if inner is not None and self.normalization:
             dy = self.normalization.backward(dy, inner, run)
         elif sums is not None:
             dy = run.backend.activation_gradient(dy, sums, self.activation)
-        if run.learning:
-            run.filter_gradients.setdefault(self, []).append((seen, dy))
+        self.learn_later(seen, dy, run)
         if not propagate:
             return None
         dx = run.backend.convolve_input_gradient(dy, filters, self.window, x.shape)
         return dx * (abs(x) < 1) if self.recipe.xnor else dx
+
+    def learn_later(self, x: Array, dsums: Array, run: Run) -> None:
+        """The weights' gradient waits in the run until `add_filter_gradients`."""
+        if run.learning:
+            run.filter_gradients.setdefault(self, []).append((x, dsums))
 
     def add_gradients(self, batches: list[tuple[Any, Array]], backend: Backend) -> None:
         xs, dys = zip(*batches)

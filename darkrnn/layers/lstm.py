@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 from darkrnn.layers.base import Shape, section
 from darkrnn.layers.block import Recipe
-from darkrnn.layers.cells.lstm import LstmCell
+from darkrnn.layers.cells.lstm import LstmCell, PlainLstmCell
 from darkrnn.layers.recurrence import CellLayer
 from darkrnn.layers.sliding import width_option
 from darkrnn.options import ALEXEYAB, PJREDDIE, option
@@ -25,6 +25,11 @@ class Lstm(CellLayer):
 
     def build(self, inputs: Sequence[Shape]) -> Shape:
         o = self.options
-        cell = LstmCell(Recipe(self.site, normalize=o.batch_normalize), inputs[0].size, o.output)
+        sizes = inputs[0].size, o.output
+        cell = (
+            LstmCell(Recipe(self.site, normalize=True), *sizes)
+            if o.batch_normalize
+            else PlainLstmCell(self.site, *sizes)
+        )
         self.use(cell, inputs[0], _ORDERS[self.site.dialect])
         return inputs[0].flat(o.output)

@@ -1,7 +1,6 @@
 """The one loop through time. It owns resets, padding, direction, carried state and back-propagation."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ from darkrnn.layers.block import Block, Gates, add_filter_gradients, tensors_in_
 from darkrnn.layers.run import Run
 
 Carried = tuple[Array, ...]
-_SMALL_STEP = 1 << 18  # values
 
 
 class Cell:
@@ -21,7 +19,7 @@ class Cell:
 
     widths: tuple[int, ...]  # channels of each array of the state
     blocks: list[Block]
-    calls_only = False  # a step and its gradient read no array themselves, so the backend may queue its calls
+    sweeps = False  # `step` and its gradient also take the rows of several steps, where nothing comes between them
 
     def project(self, x: Array, run: Run) -> tuple[Array, Saved]:
         """The part that does not depend on the state, over all steps at once."""
@@ -46,40 +44,38 @@ class Recurrence(NamedTuple):
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Saved]:
         projected, projection = self.cell.project(x, run)
-        streams, resets = run.streams, self._resets(run)
-        if any(array.shape[:3] != (streams, *projected.shape[1:3]) for array in run.state.get(self.key, ())):
+        resets = self._resets(run)
+        if any(array.shape[:3] != (run.streams, *projected.shape[1:3]) for array in run.state.get(self.key, ())):
             del run.state[self.key]  # the size has changed, so the streams have restarted
         fresh = self._zeros(projected, run) if resets is not None or self.key not in run.state else ()
         state, ys, tape = run.state.get(self.key, fresh), [], []
-        with self._queueing(projected, run):
-            for t in self._order(run):
-                if resets is not None and resets[t].any():
-                    state = chosen(resets[t], fresh, state, run)
-                y, after, saved = self.cell.step(projected[t * streams : (t + 1) * streams], state, run.at(t))
-                state = chosen(run.flags.has_input[t], after, state, run) if self._skips_padding(run) else after
-                ys.append(y)
-                if run.recording:
-                    tape.append(saved)
+        for t, rows in self._stretches(resets, run):
+            if resets is not None and resets[t].any():
+                state = chosen(resets[t], fresh, state, run)
+            y, after, saved = self.cell.step(projected[rows], state, run if self.cell.sweeps else run.at(t))
+            state = chosen(run.flags.has_input[t], after, state, run) if self._skips_padding(run) else after
+            ys.append(y)
+            if run.recording:
+                tape.append(saved)
         run.state[self.key] = state
         del projected
         return run.backend.concatenate(ys[::-1] if self.reverse else ys, 0), (projection, tape)
 
     def backward(self, dy: Array, saved: Saved, run: Run) -> Array:
-        (projection, tape), streams, resets = saved, run.streams, self._resets(run)
+        (projection, tape), resets = saved, self._resets(run)
         zeros, dprojected = self._zeros(dy, run), []
         dstate = run.state_gradients.get(self.key, zeros)  # left there when a [delay] makes this layer run step by step
-        with self._queueing(dy, run):
-            for t in reversed(self._order(run)):
-                dafter, onward = dstate, len(tape) > 1 or run.steps == 1
-                if self._skips_padding(run):
-                    dafter = chosen(run.flags.has_input[t], dstate, zeros, run)
-                    onward = True
-                step_dy = dy[t * streams : (t + 1) * streams]
-                dstep, dbefore = self.cell.step_gradient(step_dy, dafter, tape.pop(), run.at(t), onward)
-                dstate = chosen(run.flags.has_input[t], dbefore, dstate, run) if self._skips_padding(run) else dbefore
-                if onward and resets is not None and resets[t].any():
-                    dstate = chosen(resets[t], zeros, dstate, run)
-                dprojected.append(dstep)
+        for t, rows in reversed(self._stretches(resets, run)):
+            dafter, onward = dstate, len(tape) > 1 or run.steps == 1
+            if self._skips_padding(run):
+                dafter = chosen(run.flags.has_input[t], dstate, zeros, run)
+                onward = True
+            own = run if self.cell.sweeps else run.at(t)
+            dstep, dbefore = self.cell.step_gradient(dy[rows], dafter, tape.pop(), own, onward)
+            dstate = chosen(run.flags.has_input[t], dbefore, dstate, run) if self._skips_padding(run) else dbefore
+            if onward and resets is not None and resets[t].any():
+                dstate = chosen(resets[t], zeros, dstate, run)
+            dprojected.append(dstep)
         run.state_gradients[self.key] = dstate
         if run.steps > 1:
             add_filter_gradients(run)  # which frees what the steps kept
@@ -87,13 +83,14 @@ class Recurrence(NamedTuple):
         dprojected.clear()
         return self.cell.project_gradient(whole, projection, run)
 
-    def _queueing(self, maps: Array, run: Run) -> AbstractContextManager[None]:
-        """Large steps gain nothing by it, and would hold their memory longer."""
-        pays = self.cell.calls_only and run.steps > 1 and maps.size <= _SMALL_STEP * run.steps
-        return run.backend.queueing() if pays else nullcontext()
-
-    def _order(self, run: Run) -> range:
-        return range(run.steps)[:: -1 if self.reverse else 1]
+    def _stretches(self, resets: np.ndarray | None, run: Run) -> list[tuple[int, slice]]:
+        """The first step and the rows of each call of the cell, in order."""
+        firsts = list(range(run.steps)[:: -1 if self.reverse else 1])
+        if self.cell.sweeps and not self._skips_padding(run):
+            firsts[1:] = [] if resets is None else np.compress(resets.any(axis=1)[firsts[1:]], firsts[1:]).tolist()
+        ends = [*firsts[1:], -1 if self.reverse else run.steps]
+        spans = [(end + 1, t + 1) if self.reverse else (t, end) for t, end in zip(firsts, ends)]
+        return [(t, slice(low * run.streams, high * run.streams)) for t, (low, high) in zip(firsts, spans)]
 
     def _resets(self, run: Run) -> np.ndarray | None:
         marks = run.flags.end if self.reverse else run.flags.start
@@ -111,7 +108,6 @@ def chosen(streams: np.ndarray, these: Carried, others: Carried, run: Run) -> Ca
     """`these` for the marked streams, `others` for the rest."""
     if streams.all():
         return these
-    run.backend.catch_up()
     marked = run.xp.asarray(streams.reshape(-1, 1, 1, 1))
     return tuple(run.xp.where(marked, this, other) for this, other in zip(these, others))
 

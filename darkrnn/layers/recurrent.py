@@ -2,13 +2,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from darkrnn.backends.activations import ACTIVATIONS
-from darkrnn.backends.operands import Array, LstmRules
+from darkrnn.backends.operands import Array
 from darkrnn.chunk import OneHot
 from darkrnn.layers.base import Arrays, Layer, Saved, Shape, flattened, section, unflattened
 from darkrnn.layers.block import Recipe, tensors_in_order
 from darkrnn.layers.cells.elman import ElmanCell
 from darkrnn.layers.cells.gru import GruCell
-from darkrnn.layers.cells.lstm import LstmCell, LstmOptions
+from darkrnn.layers.cells.lstm import PlainLstmCell
 from darkrnn.layers.recurrence import Cell, Recurrence
 from darkrnn.layers.reduce_time import last_steps, last_steps_gradient
 from darkrnn.layers.run import Run
@@ -65,22 +65,21 @@ class Recurrent(Layer):
         for depth in range(o.layers):
             self.stack.append([])
             for direction in ("forward", "reverse")[: 1 + o.bidirectional]:
-                cell, name = self._cell(channels), f"{depth}.{direction}"
-                self.stack[-1].append(
-                    Recurrence(cell, f"{self.index}.{name}", direction == "reverse", o.remember_state)
-                )
+                reverse, name = direction == "reverse", f"{depth}.{direction}"
+                cell = self._cell(channels, reverse)
+                self.stack[-1].append(Recurrence(cell, f"{self.index}.{name}", reverse, o.remember_state))
                 self.tensors += [t._replace(name=f"{name}.{t.name}") for t in tensors_in_order(cell.blocks, _ORDER)]
                 self.multiply_adds += sum(block.size for block in cell.blocks)
             channels = o.output * len(self.stack[-1])
         return Shape(1, 1, channels, not o.return_sequence)
 
-    def _cell(self, channels: int) -> Cell:
+    def _cell(self, channels: int, reverse: bool) -> Cell:
         o, recipe = self.options, Recipe(self.site)
         if o.cell == "rnn":
             return ElmanCell(recipe, channels, o.output, activation=o.activation)
         if o.cell == "gru":
             return GruCell(recipe, channels, o.output, o.activation, o.reset_after)
-        return LstmCell(recipe, channels, o.output, LstmOptions(LstmRules(o.activation, o.activation)))
+        return PlainLstmCell(self.site, channels, o.output, o.activation, reverse)
 
     def forward(self, inputs: Arrays, run: Run) -> tuple[Array, Saved]:
         x = inputs[0] if isinstance(inputs[0], OneHot) else flattened(inputs[0])

@@ -1,7 +1,6 @@
 """The default backend: lays arrays out for the kernels and chooses among them by shape."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Any
 
@@ -14,8 +13,8 @@ from darkrnn.backends.cpu import (
     direct_gradients,
     elementwise,
     lstm,
+    lstm_sweep,
     normalization,
-    pool,
     pooling,
     recording,
     rowwise,
@@ -37,6 +36,7 @@ from darkrnn.backends.operands import (
     Filters,
     Geometry,
     LstmRules,
+    LstmSweep,
     Repeatable,
     Window,
     geometry_of,
@@ -72,12 +72,6 @@ class CpuBackend(FusedBackend):
     def repeatable(self, function: Repeatable) -> Repeatable:
         return recording.Repeated(function, self)
 
-    def queueing(self) -> AbstractContextManager[None]:
-        return pool.queueing()
-
-    def catch_up(self) -> None:
-        pool.catch_up()
-
     def _dense(self, x: Array) -> Array:
         if x.flags.c_contiguous and x.dtype == self.dtype:
             return x
@@ -92,9 +86,8 @@ class CpuBackend(FusedBackend):
         shape[axis] = sum(array.shape[axis] for array in arrays)
         whole = self.empty(shape)
         start, before = 0, (slice(None),) * (axis % len(shape))
-        with self.queueing():
-            for array in arrays:
-                self.copy(whole[(*before, slice(start, start := start + array.shape[axis]))], array)
+        for array in arrays:
+            self.copy(whole[(*before, slice(start, start := start + array.shape[axis]))], array)
         return whole
 
     def add(self, first: Array, second: Array) -> Array:
@@ -295,6 +288,28 @@ class CpuBackend(FusedBackend):
             lstm.backward, lstm.CELL | lstm.OUTPUT, cell, rules, dgates, dcell, dcell, dy, dhidden, 1, dclipped, *saved
         )
         return dgates, dcell
+
+    def lstm_sweep(self, projected: Array, state: Sequence[Array], sweep: LstmSweep) -> tuple[Array, Array, Any]:
+        if sweep.activation != "tanh":
+            return super().lstm_sweep(projected, state, sweep)
+        gates, state, streams = self._dense(projected), list(map(self._dense, state)), len(state[0])
+        hiddens, cells = (self.empty((len(gates), *state[0].shape[1:])) for _ in range(2))
+        order, g = sweep.order(len(gates) // streams), geometry_of(cells.shape, gates.shape[-1], Window(groups=4))
+        packed = self._packed(sweep.filters, g, direct, "by gate")
+        lstm_sweep.forward(gates, hiddens, cells, state, packed, self._dense(sweep.bias), order)
+        return hiddens, cells[order[-1] * streams :][:streams], (gates, cells, state[1])
+
+    def lstm_sweep_gradient(
+        self, dy: Array, dstate: Sequence[Array], saved: Any, sweep: LstmSweep
+    ) -> tuple[Array, Array]:
+        if sweep.activation != "tanh":
+            return super().lstm_sweep_gradient(dy, dstate, saved, sweep)
+        (gates, cells, first_cell), dcell = saved, self.empty(dstate[1].shape)
+        self.copy(dcell, dstate[1])
+        packed = self._packed(sweep.filters, geometry_of(cells.shape, gates.shape[-1], Window()), direct, "mirrored")
+        given = map(self._dense, (dy, dstate[0]))
+        lstm_sweep.backward(gates, dcell, *given, cells, first_cell, packed, sweep.order(len(dy) // len(dcell)))
+        return gates, dcell
 
     def sgd_step(
         self, value: Array, gradient: Array, velocity: Array, scale: float, rate: float, momentum: float, decay: float

@@ -36,6 +36,11 @@ def logistic(x: Vector) -> Vector:
 
 
 @inline
+def tanh(x: Vector) -> Vector:
+    return 2.0 * logistic(2.0 * x) - 1.0
+
+
+@inline
 def _clamped(x: Vector, low: float, high: float, outside: float, inside: float) -> tuple[Vector, Vector]:
     slope = where(x > low, where(x < high, inside, outside), outside)
     return (inside - outside) * clamp(x, low, high) + outside * x, slope

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from darkrnn.backends.cpu.compiler import inline
-from darkrnn.backends.cpu.functions import TANH, clamp, logistic, value_and_slope
+from darkrnn.backends.cpu.functions import TANH, clamp, logistic, tanh, value_and_slope
 from darkrnn.backends.cpu.pool import Kernel
 from darkrnn.backends.cpu.simd import LANES, Floats, Vector, absolute, load_first, store_first, where
 
@@ -14,7 +14,7 @@ CELL, OUTPUT = 1, 2  # the halves of a step, which run together unless a peephol
 def _squashed(x: Vector, activation: int) -> tuple[Vector, Vector]:
     if activation != TANH:
         return value_and_slope(x, activation)
-    value = 2.0 * logistic(2.0 * x) - 1.0
+    value = tanh(x)
     return value, 1.0 - value * value
 
 

@@ -13,8 +13,7 @@ import os
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -41,23 +40,22 @@ _LINE = 16
 _THREADS, _YIELD, _SCRATCH, _SCRATCH_BYTES, _UNFINISHED = 0, 1, 2, 3, _LINE
 _KERNEL, _TASKS, _ARGUMENTS = range(2 * _LINE, 2 * _LINE + 3)
 _NEXT_JOB, _JOBS_END, _BUSY = 4 * _LINE, 4 * _LINE + 1, 5 * _LINE  # two addresses, and 1 until the last job is done
-JOB_WORDS = 2 + MAX_ARGUMENTS
+_JOB_WORDS = 2 + MAX_ARGUMENTS
 _UNCLAIMED = 6 * _LINE  # one counter per thread
 _EAGER_ROUNDS = 300  # a few microseconds of waiting before the core is offered to others
-_LONGEST_QUEUE = 16  # jobs; their arrays stay in use until they have run
 _IDLE_ROUNDS = 3000  # a millisecond or two before a worker sleeps
 
 
 @routine
 def _post_next(board: Ints, thread: int) -> None:
-    """Falls to the thread that finishes a job, so the jobs go on while their owner is back in the interpreter."""
+    """Falls to the thread that finishes a job, which spares a round of messages between the cores."""
     while board[_NEXT_JOB] < board[_JOBS_END]:
         job = words_at(board[_NEXT_JOB])
-        board[_NEXT_JOB] += 8 * JOB_WORDS
+        board[_NEXT_JOB] += 8 * _JOB_WORDS
         if job[1] == 1:  # not worth handing over
             call_address(job[0], 0, board[_SCRATCH] + thread * board[_SCRATCH_BYTES], at(job, 2))
         elif job[1]:
-            for word in range(JOB_WORDS):
+            for word in range(_JOB_WORDS):
                 board[_KERNEL + word] = job[word]
             tasks, threads = job[1], board[_THREADS]
             atomic_add(board, _UNFINISHED, tasks)
@@ -87,14 +85,14 @@ def _run_unclaimed(board: Ints, thread: int) -> bool:
     return False
 
 
-def _take_part(board: Ints, thread: int, jobs: int, count: int, waits: int) -> None:
-    """Thread 0 starts these jobs, and if it `waits` works until all are done. The others return when long idle."""
+def _take_part(board: Ints, thread: int, jobs: int, count: int) -> None:
+    """Thread 0 starts these jobs, and works until all are done. The others return when long idle."""
     mode, idle = swap_float_mode(FLUSH_DENORMALS, -1), 0
     if count:
-        board[_NEXT_JOB], board[_JOBS_END] = jobs, jobs + 8 * JOB_WORDS * count
+        board[_NEXT_JOB], board[_JOBS_END] = jobs, jobs + 8 * _JOB_WORDS * count
         atomic_add(board, _BUSY, 1)
         _post_next(board, 0)
-    while idle < _IDLE_ROUNDS if thread else waits != 0 and atomic_load(board, _BUSY) > 0:
+    while idle < _IDLE_ROUNDS if thread else atomic_load(board, _BUSY) > 0:
         idle = 0 if _run_unclaimed(board, thread) else _wait(board, idle)
     swap_float_mode(mode, 0)
 
@@ -118,7 +116,7 @@ def _yield_address() -> int:
 class _Pool:
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._take_part = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(compile_function(_take_part).address)
+        self._take_part = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(compile_function(_take_part).address)
         self._board = np.zeros(_UNCLAIMED + threads * _LINE, np.int64)
         self._board[[_THREADS, _YIELD]] = threads, _yield_address()
         self._address = self._board.ctypes.data
@@ -128,27 +126,17 @@ class _Pool:
         self._workers = [threading.Thread(target=self._serve, args=(i,), daemon=True) for i in range(1, threads)]
         for worker in self._workers:
             worker.start()
-        self._running: object = None  # jobs that were not waited for, and their arrays
 
-    def run(self, jobs: bytes, count: int, scratch_floats: int, wakes: bool, kept: object = None) -> None:
-        """With something that is `kept` until they are done, the jobs are only started."""
-        self.finish()
+    def run(self, jobs: bytes, count: int, scratch_floats: int, wakes: bool) -> None:
         if scratch_floats > self._scratch_floats:
             self._scratch_floats = (max(scratch_floats, 2 * self._scratch_floats) // 1024 + 1) * 1024
             self._scratch = aligned_floats(self.threads * self._scratch_floats)
             self._board[[_SCRATCH, _SCRATCH_BYTES]] = address_of(self._scratch), 4 * self._scratch_floats
         if wakes and self._sleepers:
             self._wake()
-        self._running = (jobs, kept) if kept else None
-        self._take_part(self._address, 0, jobs, count, not kept)
-
-    def finish(self) -> None:
-        if self._running:
-            self._take_part(self._address, 0, None, 0, True)
-            self._running = None
+        self._take_part(self._address, 0, jobs, count)
 
     def close(self) -> None:
-        self.finish()
         self._closed = True
         for worker in self._workers:
             while worker.is_alive():
@@ -163,18 +151,17 @@ class _Pool:
         alarm = threading.Lock()
         alarm.acquire()
         while not self._closed:
-            self._take_part(self._address, thread, None, 0, False)
+            self._take_part(self._address, thread, None, 0)
             self._sleepers.append(alarm)
             alarm.acquire()
 
 
 class _Local(threading.local):
-    listener: Callable[[bytes, int, tuple[Any, ...]], None] | None = None  # hears of each job that this thread starts
-    queue: list[tuple[bytes, int, tuple[Any, ...]]] | None = None  # jobs put off, their scratch, and their arrays
+    listener: Callable[[bytes, int, tuple[Any, ...]], None] | None = None  # hears of the jobs that this thread starts
 
 
 local = _Local()
-_JOB, _UNUSED = struct.Struct(f"{JOB_WORDS}q"), (0,) * MAX_ARGUMENTS
+_JOB, _UNUSED = struct.Struct(f"{_JOB_WORDS}q"), [0] * MAX_ARGUMENTS
 _pool: _Pool | None = None
 _turn = threading.Lock()
 
@@ -191,56 +178,33 @@ class Kernel:
 
     def __call__(self, tasks: int, *arguments: Any, scratch: int = 0) -> None:
         """Runs tasks 0..tasks-1 on integers and arrays, with `scratch` floats for each thread."""
-        words = [address_of(argument) if type(argument) is np.ndarray else argument for argument in arguments]
-        job = _JOB.pack(self._address, tasks, *words, *_UNUSED[len(words) :])
-        if local.listener:
-            local.listener(job, scratch, arguments)
-        if (queue := local.queue) is None:
-            run_jobs(job, 1, scratch, wakes=tasks > 1)
-            return
-        queue.append((job, scratch, arguments))
-        if len(queue) >= _LONGEST_QUEUE:
-            _start_queue()
+        words = _words(arguments)
+        _start(_JOB.pack(self._address, tasks, *words), tasks, scratch, arguments)
+
+    def in_turn(self, turns: Sequence[int], tasks: int, *arguments: Any, scratch: int = 0) -> None:
+        """One call after another, each with its turn before the `arguments`, and no Python between them."""
+        words = _words(arguments)[:-1]
+        _start(b"".join([_JOB.pack(self._address, tasks, turn, *words) for turn in turns]), tasks, scratch, arguments)
 
 
-@contextmanager
-def queueing() -> Iterator[None]:
-    """Kernels are started in bursts, and run while the interpreter queues the next."""
-    if local.queue is not None:  # an outer block will catch up
-        yield
-        return
-    local.queue = []
-    try:
-        yield
-    finally:
-        try:
-            catch_up()
-        finally:
-            local.queue = None
+def _words(arguments: tuple[Any, ...]) -> list[int]:
+    words = [address_of(argument) if type(argument) is np.ndarray else argument for argument in arguments]
+    return words + _UNUSED[len(words) :]
 
 
-def _start_queue() -> None:
-    if queue := local.queue:
-        jobs, scratches, arrays = zip(*queue)
-        run_jobs(b"".join(jobs), len(jobs), max(scratches), kept=arrays)
-        queue.clear()
+def _start(jobs: bytes, tasks: int, scratch: int, arguments: tuple[Any, ...]) -> None:
+    if local.listener:
+        local.listener(jobs, scratch, arguments)
+    run_jobs(jobs, scratch, wakes=tasks > 1)
 
 
-def catch_up() -> None:
-    if local.queue is not None:
-        _start_queue()
-        with _turn:
-            if _pool:
-                _pool.finish()
-
-
-def run_jobs(jobs: bytes, count: int, scratch: int, wakes: bool = True, kept: object = None) -> None:
+def run_jobs(jobs: bytes, scratch: int, wakes: bool = True) -> None:
     global _pool
     with _turn:
         if _pool is None or _pool.threads != thread_count():
             _close()
             _pool = _Pool(thread_count())
-        _pool.run(jobs, count, scratch, wakes, kept)
+        _pool.run(jobs, len(jobs) // _JOB.size, scratch, wakes)
 
 
 @atexit.register

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -12,7 +13,6 @@ from numba.extending import intrinsic
 from darkrnn.backends.cpu.compiler import inline, shared
 from darkrnn.backends.cpu.functions import slope_below_zero
 from darkrnn.backends.cpu.simd import (
-    FLOATS,
     LANES,
     REGISTERS,
     VECTOR,
@@ -21,6 +21,7 @@ from darkrnn.backends.cpu.simd import (
     broadcast,
     call_llvm,
     emit_prefetch,
+    opaque,
     vector_pointer,
 )
 
@@ -28,10 +29,30 @@ TILE_ROWS = 6
 _TILE_VECTORS = REGISTERS // 8
 PANEL = LANES * _TILE_VECTORS  # the widest right-hand side of one product
 LINE = 16  # floats in a cache line
-DEEPEST = max(4800 // PANEL, 160)  # rows of a panel that stay in the first-level cache
-_FETCHED = min(
-    PANEL // 2, LINE
-)  # floats fetched ahead in each step of a tile; any faster and they crowd out its own loads
+DEEPEST = max(8192 // PANEL, 160)  # rows of a panel at one time, which about fill the first-level cache
+_FETCHED = min(PANEL // 2, LINE)  # floats fetched ahead in each step; any faster and they crowd out the tile's loads
+
+
+class _Operands(NamedTuple):
+    """Of a column of tiles; `general_product` explains them."""
+
+    tiles: int
+    c: Floats
+    c_row: int
+    a: Floats
+    a_row: int
+    a_step: int
+    runs: int
+    a_jump: int
+    b: Floats
+    b_step: int
+    depth: int
+    upcoming: Floats  # fetched meanwhile
+    upcoming_end: Floats
+    add: bool
+    finish: bool
+    bias: Floats
+    slope: float
 
 
 @inline
@@ -49,61 +70,86 @@ def panel_width(columns: int) -> int:
     return min(PANEL, round_up(columns, LANES))
 
 
-def _emit_tile(builder: Any, rows: int, vectors: int, values: Any) -> None:
-    c, c_row, a, a_row, a_step, runs, a_jump, b, b_step, depth, add, upcoming, finish, bias, slope = values
-    index = depth.type
-    starts = [builder.gep(c, [builder.mul(c_row, index(r))]) for r in range(rows)]
-    for start in starts:
-        emit_prefetch(builder, start, 1, 3)
-    sums = [[cgutils.alloca_once_value(builder, VECTOR(None)) for _ in range(vectors)] for _ in starts]
+class _Cursor:
+    """A pointer that moves. It is hidden from the optimiser, which would keep one for each row and run out of registers."""
 
-    def accumulate(a: Any, b: Any, k: Any) -> None:
-        a_column = builder.gep(a, [builder.mul(k, a_step)])
-        b_row = builder.gep(b, [builder.mul(k, b_step)])
+    def __init__(self, builder: Any, start: Any) -> None:
+        self._builder, self._slot = builder, cgutils.alloca_once(builder, start.type)
+        builder.store(start, self._slot)
+
+    def take(self, step: Any) -> Any:
+        """The pointer, which then moves on by `step`."""
+        builder, here = self._builder, self._builder.load(self._slot)
+        builder.store(opaque(builder, builder.gep(here, [step])), self._slot)
+        return here
+
+
+def _emit_sums(builder: Any, rows: int, vectors: int, o: _Operands, a: Any, upcoming: Any) -> list[list[Any]]:
+    index = o.depth.type
+    sums = [[cgutils.alloca_once_value(builder, VECTOR(None)) for _ in range(vectors)] for _ in range(rows)]
+    runs, b, ahead = _Cursor(builder, a), _Cursor(builder, o.b), _Cursor(builder, upcoming)
+
+    def accumulate(thirds: list[_Cursor]) -> None:
+        b_row, columns = b.take(o.b_step), [cursor.take(o.a_step) for cursor in thirds]
         weights = [builder.load(vector_pointer(builder, b_row, index(v * LANES)), align=4) for v in range(vectors)]
         for r, totals in enumerate(sums):
-            value = broadcast(builder, builder.load(builder.gep(a_column, [builder.mul(a_row, index(r))])))
+            value = builder.load(builder.gep(columns[r // 3], [builder.mul(o.a_row, index(r % 3))]))
             for total, weight in zip(totals, weights):
-                name = f"llvm.fmuladd.v{LANES}f32"
-                builder.store(call_llvm(builder, name, VECTOR, value, weight, builder.load(total)), total)
+                summands = broadcast(builder, value), weight, builder.load(total)
+                builder.store(call_llvm(builder, f"llvm.fmuladd.v{LANES}f32", VECTOR, *summands), total)
 
-    with cgutils.for_range(builder, runs) as run:
-        a_run = builder.gep(a, [builder.mul(run.index, a_jump)])
-        b_run = builder.gep(b, [builder.mul(builder.mul(run.index, depth), b_step)])
-        pairs = builder.lshr(depth, index(1))
-        with cgutils.for_range(builder, pairs) as pair:
-            ahead = builder.gep(upcoming, [builder.mul(pair.index, index(2 * _FETCHED))])
+    with cgutils.for_range(builder, o.runs):
+        run = runs.take(o.a_jump)
+        thirds = [_Cursor(builder, builder.gep(run, [builder.mul(o.a_row, index(r))])) for r in range(0, rows, 3)]
+        with cgutils.for_range(builder, builder.lshr(o.depth, index(1))):
+            fetched = ahead.take(index(2 * _FETCHED))
             for line in range(0, 2 * _FETCHED, LINE):
-                emit_prefetch(builder, builder.gep(ahead, [index(line)]), 0, 2)
-            for half in (0, 1):
-                accumulate(a_run, b_run, builder.add(builder.shl(pair.index, index(1)), index(half)))
-        with builder.if_then(builder.trunc(depth, cgutils.bool_t)):
-            accumulate(a_run, b_run, builder.sub(depth, index(1)))
-    cells = [
-        (vector_pointer(builder, start, index(v * LANES)), total, v)
-        for start, totals in zip(starts, sums)
-        for v, total in enumerate(totals)
-    ]
-    with builder.if_then(add):
-        for output, total, _ in cells:
-            builder.store(builder.fadd(builder.load(total), builder.load(output, align=4)), total)
-    with builder.if_then(finish):
-        for _, total, v in cells:
-            value = builder.fadd(
-                builder.load(total), builder.load(vector_pointer(builder, bias, index(v * LANES)), align=4)
-            )
-            bent = builder.fmul(value, broadcast(builder, slope))
-            builder.store(builder.select(builder.fcmp_ordered(">", value, bent), value, bent), total)  # a maximum
-    for output, total, _ in cells:
-        builder.store(builder.load(total), output, align=4)
+                emit_prefetch(builder, builder.gep(fetched, [index(line)]), 0, 2)
+            accumulate(thirds)
+            accumulate(thirds)
+        with builder.if_then(builder.trunc(o.depth, cgutils.bool_t)):
+            accumulate(thirds)
+    return sums
+
+
+def _emit_tiles(builder: Any, rows: int, vectors: int, o: _Operands) -> None:
+    index = o.depth.type
+    c, a, upcoming = _Cursor(builder, o.c), _Cursor(builder, o.a), _Cursor(builder, o.upcoming)
+
+    def cells(corner: Any, sums: list[list[Any]]) -> Iterator[tuple[Any, Any]]:
+        row = _Cursor(builder, opaque(builder, corner))
+        for totals in sums:
+            start = row.take(o.c_row)
+            yield from ((vector_pointer(builder, start, index(v * LANES)), total) for v, total in enumerate(totals))
+
+    with cgutils.for_range(builder, o.tiles):
+        corner = c.take(builder.mul(o.c_row, index(rows)))
+        row = _Cursor(builder, corner)
+        for _ in range(rows):
+            emit_prefetch(builder, row.take(o.c_row), 1, 3)
+        ahead = upcoming.take(builder.mul(o.depth, index(_FETCHED)))
+        ahead = builder.select(builder.icmp_unsigned("<", ahead, o.upcoming_end), ahead, o.b)
+        sums = _emit_sums(builder, rows, vectors, o, a.take(builder.mul(o.a_row, index(rows))), ahead)
+        with builder.if_then(o.add):
+            for output, total in cells(corner, sums):
+                builder.store(builder.fadd(builder.load(total), builder.load(output, align=4)), total)
+        with builder.if_then(o.finish):
+            for totals in sums:
+                for v, total in enumerate(totals):
+                    bias = builder.load(vector_pointer(builder, o.bias, index(v * LANES)), align=4)
+                    value = builder.fadd(builder.load(total), bias)
+                    bent = builder.fmul(value, broadcast(builder, o.slope))
+                    builder.store(builder.select(builder.fcmp_ordered(">", value, bent), value, bent), total)
+        for output, total in cells(corner, sums):
+            builder.store(builder.load(total), output, align=4)
 
 
 @intrinsic
-def _tile(_: Any, rows: Any, vectors: Any, operands: Any) -> Any:
-    """Runs the tile of this size: 1, 2, 4, 5 or TILE_ROWS rows."""
+def _tiles(_: Any, rows: Any, vectors: Any, operands: Any) -> Any:
+    """Runs tiles of this size, one below another: 1, 2, 4, 5 or TILE_ROWS rows."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        unpacked, index = cgutils.unpack_tuple(builder, values[2]), values[0].type
+        unpacked, index = _Operands(*cgutils.unpack_tuple(builder, values[2])), values[0].type
         done = builder.append_basic_block()
         switch = builder.switch(builder.add(builder.mul(values[0], index(8)), values[1]), done)
         for row_count in (TILE_ROWS, 5, 4, 2, 1):
@@ -111,23 +157,23 @@ def _tile(_: Any, rows: Any, vectors: Any, operands: Any) -> Any:
                 block = builder.append_basic_block()
                 switch.add_case(index(row_count * 8 + vector_count), block)
                 builder.position_at_end(block)
-                _emit_tile(builder, row_count, vector_count, unpacked)
+                _emit_tiles(builder, row_count, vector_count, unpacked)
                 builder.branch(done)
         builder.position_at_end(done)
         return context.get_dummy_value()
 
-    i, flag = types.intp, types.boolean
-    kinds = [FLOATS, i, FLOATS, i, i, i, i, FLOATS, i, i, flag, FLOATS, flag, FLOATS, types.float32]
-    return types.void(i, i, types.Tuple(kinds)), emit
+    return types.void(types.intp, types.intp, operands), emit
 
 
 @inline
-def _next_height(left: int) -> int:
-    """Tiles of 5 and 6 rows where they come out even, since a lower one has too few sums to keep the core busy."""
+def _next_tiles(left: int) -> tuple[int, int]:
+    """Their height and number. 5 and 6 rows where they come out even, since a lower tile has too few sums to be fast."""
     lacking = -left % TILE_ROWS
     if lacking and left >= 5 * lacking:
-        return 5
-    return TILE_ROWS if left >= TILE_ROWS and left != 8 else 4 if left >= 4 else 2 if left >= 2 else 1
+        return 5, lacking
+    if left >= TILE_ROWS and left != 8:
+        return TILE_ROWS, 1 if lacking else left // TILE_ROWS
+    return 4 if left >= 4 else 2 if left >= 2 else 1, 1
 
 
 @shared
@@ -145,20 +191,20 @@ def general_product(
     run = start = 0
     while run < runs:  # a range with a variable step would cost a division
         while start < depth:
-            count, row, fetched = min(piece, depth - start), 0, 0
-            panel = at(b, (run * depth + start) * b_step)
+            count, row = min(piece, depth - start), 0
+            panel, size = at(b, (run * depth + start) * b_step), together * count * b_step
+            upcoming = at(panel, size)
             adding = add != 0 or run + start > 0
             finish = hinge >= 0 and run + together == runs and start + count == depth
-            size = together * count * b_step
             while row < rows:
-                height = _next_height(rows - row)
-                upcoming = at(panel, size + fetched) if fetched < size else panel
-                sums = at(c, row * c_row)
-                values = at(a, row * a_row + run * a_jump + start * a_step)
-                operands = sums, c_row, values, a_row, a_step, together, a_jump, panel, b_step, count
-                _tile(height, vectors, operands + (adding, upcoming, finish, bias, slope))  # noqa: RUF005 (Numba)
-                row += height
-                fetched += count * _FETCHED
+                height, tiles = _next_tiles(rows - row)
+                operands = _Operands(
+                    tiles, at(c, row * c_row), c_row, at(a, row * a_row + run * a_jump + start * a_step), a_row, a_step,
+                    together, a_jump, panel, b_step, count, upcoming, at(panel, 2 * size), adding, finish, bias, slope,
+                )  # fmt: skip
+                _tiles(height, vectors, operands)
+                row += height * tiles
+                upcoming = at(upcoming, tiles * count * _FETCHED)
             start += piece
         run, start = run + together, 0
 

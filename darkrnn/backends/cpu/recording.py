@@ -20,8 +20,7 @@ local = _Local()
 
 
 def spoil() -> None:
-    """Comes before work outside a kernel, which a recording would miss and which must wait for queued kernels."""
-    pool.catch_up()
+    """Comes before work outside a kernel, which a recording would miss."""
     local.spoilt = True
 
 
@@ -44,7 +43,7 @@ class Repeated:
             for own, array in zip(self._inputs, arrays):
                 self._backend.copy(own, array)
             if self._jobs:
-                pool.run_jobs(self._jobs, len(self._jobs) // (8 * pool.JOB_WORDS), self._scratch)
+                pool.run_jobs(self._jobs, self._scratch)
             else:
                 self._record()
             results = [self._backend.empty(own.shape) for own in self._outputs]

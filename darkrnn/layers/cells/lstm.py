@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darkrnn.backends.operands import Array, LstmRules
-from darkrnn.layers.base import Saved, unflattened
+from darkrnn.backends.operands import Array, LstmRules, LstmSweep, Window
+from darkrnn.layers.base import Saved, Site, unflattened
 from darkrnn.layers.block import Block, Gates, Recipe
 from darkrnn.layers.recurrence import Carried, Cell, ProjectingCell
 from darkrnn.layers.run import Run
@@ -64,7 +64,6 @@ class LstmCell(ProjectingCell):
         self.from_input = Gates(recipe, channels, width, ["Uf", "Ui", "Ug", "Uo"])
         self.from_hidden = Gates(recipe, width, width, ["Wf", "Wi", "Wg", "Wo"])
         self.blocks = [*self.from_input.blocks, *self.from_hidden.blocks, *self.gates.blocks]
-        self.calls_only = recipe == Recipe(recipe.site)  # plain matrices, which have no peephole either
 
     def step(self, projected: Array, state: Carried, run: Run) -> tuple[Array, Carried, Saved]:
         recurrent, inner = self.from_hidden.forward(state[0], run)
@@ -75,6 +74,37 @@ class LstmCell(ProjectingCell):
         inner, gating = saved
         dgates, dcell = self.gates.backward(dy, dstate, gating, run)
         return dgates, (self.gates.damped(self.from_hidden.backward(dgates, inner, run, onward)), dcell)
+
+
+class PlainLstmCell(LstmCell):
+    """Matrices with biases and nothing else, so the backend can take many steps in one call."""
+
+    sweeps = True
+
+    def __init__(self, site: Site, channels: int, width: int, activation: str = "tanh", reverse: bool = False) -> None:
+        super().__init__(Recipe(site), channels, width, LstmOptions(LstmRules(activation, activation)))
+        self.activation, self.reverse = activation, reverse
+        (self.recurrent,) = self.from_hidden.blocks
+
+    def step(self, projected: Array, state: Carried, run: Run) -> tuple[Array, Carried, Saved]:
+        sweep = LstmSweep(*self.recurrent.prepared(run.backend), self.activation, self.reverse)
+        hiddens, cell, inner = run.backend.lstm_sweep(projected, state, sweep)
+        after = hiddens[: len(cell)] if self.reverse else hiddens[-len(cell) :], cell
+        if len(hiddens) > len(cell):  # views would keep all the steps alive
+            after = after[0].copy(), cell.copy()
+        return hiddens, after, (sweep, inner, state[0], hiddens)
+
+    def step_gradient(self, dy: Array, dstate: Carried, saved: Saved, run: Run, onward: bool) -> tuple[Array, Carried]:
+        (sweep, inner, before, hiddens), streams = saved, run.streams
+        dgates, dcell = run.backend.lstm_sweep_gradient(dy, dstate, inner, sweep)
+        dfirst = dgates[-streams:] if self.reverse else dgates[:streams]
+        self.recurrent.learn_later(before, dfirst, run)
+        if len(dy) > streams:
+            earlier, later = (np.s_[streams:], np.s_[:-streams])[:: 1 if self.reverse else -1]
+            self.recurrent.learn_later(hiddens[earlier], dgates[later], run)
+        if not onward:
+            return dgates, (None, dcell)
+        return dgates, (run.backend.convolve_input_gradient(dfirst, sweep.filters, Window(), before.shape), dcell)
 
 
 class BottleneckCell(Cell):
