@@ -19,6 +19,7 @@ from darkrnn.backends.cpu.simd import (
     Ints,
     at,
     load,
+    load_columns,
     load_first,
     load_strided,
     prefetch,
@@ -59,7 +60,12 @@ def _pack(
         for k in range(piece * span * width, min((piece + 1) * span * width, filters), LANES):
             source = at(weights, group * group_step + k * filter_step)
             panel = at(packed, (group * panels + k // width) * size * size * channels * width + k % width)
-            for c in range(first, min(first + LINE, channels)):
+            done = first
+            while size == channel_step == 1 and k + LANES <= filters and done + 4 <= min(first + LINE, channels):
+                for column, values in enumerate(load_columns(at(source, done), filter_step)):
+                    store(panel, (done + column) * width, values)
+                done += 4
+            for c in range(done, min(first + LINE, channels)):
                 prefetch(source, (c + LINE) * channel_step)
                 for i in range(size):
                     for j in range(size):

@@ -84,8 +84,6 @@ def _step(
             _fetch(at(gates, gate * width + unit), count, 4 * width)
             weights = at(packed, (gate * ceil_div(width, panel) * panel + unit) * width)
             product(at(sums, gate * plane), PANEL, hidden_before, width, 1, weights, panel, count, units, width, 0)
-        # Short loops, since the processor overlaps only so many instructions of each long chain.
-        for gate in range(4):
             for k in range(0, units, LANES):
                 own, n = at(sums, gate * plane + k), units - k
                 column, shift = at(gates, gate * width + unit + k), load_first(bias, gate * width + unit + k, n)

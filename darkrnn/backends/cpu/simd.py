@@ -266,3 +266,30 @@ def load_strided(_: Any, pointer: Any, offset: Any, stride: Any, count: Any) -> 
         return builder.select(_first_lanes(builder, count), result, VECTOR(None))
 
     return _vector(pointer, types.intp, types.intp, types.intp), emit
+
+
+@intrinsic
+def load_columns(_: Any, pointer: Any, stride: Any) -> Any:
+    """Four neighbouring columns of LANES rows that lie `stride` apart. No shuffle leaves its 128 bits."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def shuffled(first: Any, second: Any, lanes: list[int]) -> Any:
+            return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(lanes))(lanes))
+
+        def rows_from(row: int, count: int) -> Any:
+            if count > 4:
+                return shuffled(rows_from(row, count // 2), rows_from(row + count // 2, count // 2), [*range(count)])
+            start = builder.gep(values[0], [builder.mul(values[1], values[1].type(row))])
+            return builder.load(builder.bitcast(start, ir.VectorType(ir.FloatType(), 4).as_pointer()), align=4)
+
+        def mixed(first: Any, second: Any, *pattern: int) -> Any:
+            return shuffled(first, second, [base + lane for base in range(0, LANES, 4) for lane in pattern])
+
+        rows = [rows_from(row, LANES) for row in range(4)]
+        columns = []
+        for low in (0, 2):
+            pairs = [mixed(*rows[row : row + 2], low, LANES + low, low + 1, LANES + low + 1) for row in (0, 2)]
+            columns += [mixed(*pairs, half, half + 1, LANES + half, LANES + half + 1) for half in (0, 2)]
+        return context.make_tuple(builder, signature.return_type, columns)
+
+    return types.UniTuple(_vector, 4)(pointer, types.intp), emit
