@@ -73,13 +73,23 @@ def test_convolution_of_any_shape(seed):
 
 
 @pytest.mark.parametrize(
-    ("shape", "count", "padding"),
-    [((2, 13, 15, 8), 9, 2), ((1, 18, 23, 37), 70, 0), ((3, 11, 12, 130), 300, 2), ((9, 30, 34, 16), 33, 4)],
+    ("shape", "count", "padding", "m"),
+    [
+        ((2, 13, 15, 8), 9, 2, 4),
+        ((1, 18, 23, 37), 70, 0, 4),
+        ((3, 11, 12, 130), 300, 2, 4),
+        ((9, 30, 30, 16), 33, 4, 4),
+        ((9, 28, 33, 9), 8, 4, 6),
+        ((5, 17, 23, 256), 67, 2, 6),
+        ((11, 20, 37, 70), 131, 0, 6),
+    ],
 )
-def test_winograd_convolution(shape, count, padding):
-    window = Window(3, padding=padding)
-    assert winograd.suits(geometry_of(shape, count, window))
-    check_convolution(np.random.default_rng(0), shape, count, window)
+def test_winograd_convolution(shape, count, padding, m):
+    rng, window = np.random.default_rng(0), Window(3, padding=padding)
+    assert winograd.method_for(geometry_of(shape, count, window)) == winograd.Winograd(m)
+    check_convolution(rng, shape, count, window)
+    filters = Filters(normal(rng, count, shape[-1], 3, 3))
+    check("convolve", normal(rng, *shape), filters, window, normal(rng, count), "mish", tolerance=5e-5)
 
 
 @pytest.mark.parametrize(("shape", "count"), [((300, 1, 1, 530), 790), ((5, 9, 13, 21), 1001), ((1100, 1, 1, 37), 200)])

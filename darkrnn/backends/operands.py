@@ -66,7 +66,7 @@ class Filters:
     """Convolution weights that no longer change, and whatever layouts a backend has made of them."""
 
     weights: Array  # (K, C / groups, size, size)
-    packed: dict[str, Array] = field(default_factory=dict)
+    packed: dict[object, Array] = field(default_factory=dict)
 
 
 class Affine(NamedTuple):

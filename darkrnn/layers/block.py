@@ -46,9 +46,12 @@ class Block:
             Normalization(self.biases, site.dialect, momentum, recipe.pooled) if recipe.normalize else None
         )
         self._prepared: dict[bool, tuple[Filters, Array]] = {}
+        self._unfolded: dict[bool, tuple[Filters, Array]] = {}  # outlives the statistics, which change at every step
         self._watch()
 
     def _watch(self) -> None:
+        for parameter in (self.weights, self.biases):
+            parameter.caches.append(self._unfolded)
         for tensor in self.tensors(self.names[0]):
             tensor.parameter.caches.append(self._prepared)
 
@@ -74,15 +77,16 @@ class Block:
 
     def prepared(self, backend: Backend, folded: bool = True) -> tuple[Filters, Array]:
         """Filters and bias as they are applied, made once for each value of the weights."""
-        if folded not in self._prepared:
+        cache = self._prepared if folded else self._unfolded
+        if folded not in cache:
             weights, bias = self._as_filters(self.weights.value), self.biases.value
             if self.recipe.binary or self.recipe.xnor:
                 weights = _signs(weights, backend) * abs(weights).mean(axis=(1, 2, 3), keepdims=True)
             if self.normalization and folded:
                 gain, bias = self.normalization.stored()
                 weights = weights * gain.reshape(-1, 1, 1, 1)
-            self._prepared[folded] = Filters(weights), bias
-        return self._prepared[folded]
+            cache[folded] = Filters(weights), bias
+        return cache[folded]
 
     def _as_filters(self, array: Array) -> Array:
         return array.reshape(*self.weights.shape[:2], self.window.size, self.window.size)

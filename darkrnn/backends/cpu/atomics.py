@@ -21,6 +21,15 @@ def atomic_load(_: Any, words: Any, index: Any) -> Any:
 
 
 @intrinsic
+def atomic_store(_: Any, words: Any, index: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store_atomic(values[2], builder.gep(values[0], [values[1]]), "release", 8)
+        return context.get_dummy_value()
+
+    return types.void(words, types.intp, types.int64), emit
+
+
+@intrinsic
 def atomic_add(_: Any, words: Any, index: Any, amount: Any) -> Any:
     return types.int64(words, types.intp, types.int64), lambda context, builder, signature, values: builder.atomic_rmw(
         "add", builder.gep(values[0], [values[1]]), values[2], "acq_rel"
@@ -38,9 +47,13 @@ def compare_and_swap(_: Any, words: Any, index: Any, expected: Any, new: Any) ->
 
 @intrinsic
 def words_at(_: Any, address: Any) -> Any:
-    return types.CPointer(types.int64)(types.int64), lambda context, builder, signature, values: builder.inttoptr(
-        values[0], ir.IntType(64).as_pointer()
-    )
+    """From an integer or another pointer."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        cast = builder.bitcast if isinstance(address, types.CPointer) else builder.inttoptr
+        return cast(values[0], ir.IntType(64).as_pointer())
+
+    return types.CPointer(types.int64)(address), emit
 
 
 @intrinsic

@@ -12,8 +12,10 @@ from darkrnn.backends.cpu import (
     direct,
     direct_gradients,
     elementwise,
+    line_gradient,
     lstm,
     lstm_sweep,
+    matrix_gradient,
     normalization,
     pooling,
     recording,
@@ -24,7 +26,6 @@ from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.cpu.functions import CODES
 from darkrnn.backends.cpu.geometry import encode, frame_addresses, reversed_geometry
 from darkrnn.backends.cpu.images import read_images
-from darkrnn.backends.cpu.matrix_gradient import add_matrix_gradient
 from darkrnn.backends.cpu.partition import rows_per_task
 from darkrnn.backends.cpu.product import ceil_div
 from darkrnn.backends.cpu.simd import LANES
@@ -160,10 +161,9 @@ class CpuBackend(FusedBackend):
     def add_filter_gradient(self, total: Array, xs: Sequence[Array], dys: Sequence[Array], window: Window) -> None:
         xs, dys = [self._dense(x) for x in xs], [self._dense(dy) for dy in dys]
         g = geometry_of((sum(map(len, xs)), *xs[0].shape[1:]), len(total), window)
-        if direct.is_pointwise(g) and g.groups == 1:
-            add_matrix_gradient(total, frame_addresses(xs), frame_addresses(dys), g, self._buffers)
-        else:
-            _gradient_method(g).add_filter_gradient(total, frame_addresses(xs), frame_addresses(dys), g)
+        _filter_gradient_method(g).add_filter_gradient(
+            total, frame_addresses(xs), frame_addresses(dys), g, self._buffers
+        )
 
     def _convolve(
         self, x: Array, filters: Filters, g: Geometry, use: str, bias: Array | None, activation: str
@@ -175,14 +175,13 @@ class CpuBackend(FusedBackend):
         return y
 
     def _packed(self, filters: Filters, g: Geometry, method: Any, use: str) -> Array:
-        key = method.__name__ + use
+        key = method, use
         if key not in filters.packed:
             weights = self._dense(filters.weights).reshape(g.groups, -1, *filters.weights.shape[1:])
             if use == "mirrored":
                 weights = weights.transpose(0, 2, 1, 3, 4)[..., ::-1, ::-1]
-            filters.packed[key] = (method.pack_for_spreading if use == "spreading" else method.pack)(
-                weights, self._buffers
-            )
+            pack = method.pack_for_spreading if use == "spreading" else method.pack
+            filters.packed[key] = pack(weights, self._buffers)
         return filters.packed[key]
 
     def _constant(self, value: float, runs: int, channels: int) -> Array:
@@ -326,11 +325,17 @@ class CpuBackend(FusedBackend):
 
 @lru_cache(maxsize=4096)
 def _method(g: Geometry) -> Any:
-    return depthwise if g.is_depthwise else winograd if winograd.suits(g) else direct
+    return depthwise if g.is_depthwise else winograd.method_for(g) or direct
 
 
 def _gradient_method(g: Geometry) -> Any:
     return direct_gradients if _method(g) is direct else _method(g)
+
+
+def _filter_gradient_method(g: Geometry) -> Any:
+    if direct.is_pointwise(g) and g.groups == 1:
+        return matrix_gradient
+    return line_gradient if _method(g) is direct and line_gradient.suits(g) else _gradient_method(g)
 
 
 def _summands(first: Array, second: Array | None) -> tuple[Array, Array, int]:

@@ -151,7 +151,7 @@ def _spread_gradient(frame: int, scratch: Floats, dx: Floats, dy: Floats, packed
                         store_first(target, c, n, load_first(target, c, n) + share)
 
 
-def add_filter_gradient(total: np.ndarray, xs: np.ndarray, dys: np.ndarray, g: Geometry) -> None:
+def add_filter_gradient(total: np.ndarray, xs: np.ndarray, dys: np.ndarray, g: Geometry, buffers: Buffers) -> None:
     by_frame = np.zeros((g.frames, g.size**2, round_up(g.channels, LANES)), np.float32)
     _filter_gradient(g.frames, by_frame, xs, dys, encode(g))
     total += by_frame.sum(axis=0)[:, : g.channels].T.reshape(total.shape)

@@ -86,7 +86,9 @@ def _filtered(
     is_whole = columns % LANES == 0
     sums, step = (y, y_row) if is_whole else (spare, width)
     hinge = activation if finish and is_whole and activation <= RELIE else -1
-    general_product(sums, step, a, a_row, 1, runs, a_jump, weights, width, rows, columns, depth, int(add), bias, hinge)
+    general_product(
+        sums, step, a, a_row, 1, runs, a_jump, a, weights, width, rows, columns, depth, int(add), bias, hinge
+    )
     if finish and hinge < 0:
         for k in range(0, columns, LANES):
             shift = load_first(bias, k, columns - k)

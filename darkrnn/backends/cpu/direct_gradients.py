@@ -95,13 +95,15 @@ def _scatter(image: Floats, row: Floats, g: Geometry, pixel: int, channels: int)
                     store_first(target, c, channels - c, total)
 
 
-def add_filter_gradient(total: np.ndarray, xs: np.ndarray, dys: np.ndarray, g: Geometry) -> None:
+def add_filter_gradient(total: np.ndarray, xs: np.ndarray, dys: np.ndarray, g: Geometry, buffers: Buffers) -> None:
     channels, filters = g.channels // g.groups, g.filters // g.groups
     span = min(channels, round_up(max(_GRADIENT_ROWS // g.size**2, 1), LANES))
     pieces = g.groups * ceil_div(channels, span) * ceil_div(filters, _GRADIENT_FILTERS)
     depth = span * g.size**2
     scratch = _GRADIENT_FILTERS * (depth + _GRADIENT_PIXELS) + _GRADIENT_PIXELS * row_step_for(depth)
-    with gradient_parts(total, pieces, g.frames * g.out_height * g.out_width // (4 * _GRADIENT_PIXELS)) as parts:
+    with gradient_parts(
+        total, pieces, g.frames * g.out_height * g.out_width // (4 * _GRADIENT_PIXELS), buffers
+    ) as parts:
         _filter_gradient(len(parts) * pieces, parts, xs, dys, encode(g), len(parts), span, scratch=scratch)
 
 

@@ -16,6 +16,14 @@ def add(task: int, scratch: Floats, total: Floats, first: Floats, second: Floats
 
 
 @Kernel
+def add_parts(task: int, scratch: Floats, total: Floats, parts: Floats, part_count: int, count: int) -> None:
+    end = min((task + 1) * BLOCK, count)
+    for part in range(part_count):
+        for i in range(task * BLOCK, end, LANES):
+            store_first(total, i, end - i, load_first(total, i, end - i) + load_first(parts, part * count + i, end - i))
+
+
+@Kernel
 def sum_squares(task: int, scratch: Floats, sums: Floats, x: Floats, count: int) -> None:
     end, total = min((task + 1) * BLOCK, count), splat(0.0)
     for i in range(task * BLOCK, end, LANES):

@@ -13,8 +13,8 @@ import numpy as np
 from darkrnn.backends.cpu.compiler import inline
 from darkrnn.backends.cpu.functions import logistic, tanh
 from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.product import LINE, PANEL, ceil_div, panel_width, product
-from darkrnn.backends.cpu.simd import LANES, Floats, at, load, load_first, prefetch, store, store_first
+from darkrnn.backends.cpu.product import PANEL, ceil_div, fetch, panel_width, product
+from darkrnn.backends.cpu.simd import LANES, Floats, at, load, load_first, store, store_first
 from darkrnn.backends.threads import thread_count
 
 _LEAST_STREAMS = 12  # of a task; with fewer, reading the weights takes longer than multiplying by them
@@ -60,11 +60,10 @@ def _share(task: int, streams: int, width: int, block: int, span: int) -> tuple[
 
 
 @inline
-def _fetch(corner: Floats, rows: int, row_step: int) -> None:
+def _fetch_rows(corner: Floats, rows: int, row_step: int) -> None:
     """A panel's worth of each row, to arrive during a product."""
     for row in range(rows):
-        for k in range(0, PANEL, LINE):
-            prefetch(corner, row * row_step + k)
+        fetch(at(corner, row * row_step), PANEL)
 
 
 @Kernel
@@ -81,7 +80,7 @@ def _step(
     for unit in range(start, end, PANEL):
         units = min(PANEL, end - unit)
         for gate in range(4):
-            _fetch(at(gates, gate * width + unit), count, 4 * width)
+            _fetch_rows(at(gates, gate * width + unit), count, 4 * width)
             weights = at(packed, (gate * ceil_div(width, panel) * panel + unit) * width)
             product(at(sums, gate * plane), PANEL, hidden_before, width, 1, weights, panel, count, units, width, 0)
             for k in range(0, units, LANES):
@@ -116,9 +115,10 @@ def _step_gradient(
         dhidden, row_step = at(dlast, first * width + unit), width
         if t != last_step:
             dhidden, row_step = sums, PANEL
+            _fetch_rows(at(dy, unit), count, width)
+            _fetch_rows(at(cell_before, unit), count, width)
             for gate in range(4):
-                _fetch(at(gates, gate * width + unit), count, 4 * width)
-                _fetch(at(dy if gate < 2 else cell_before, unit), count * (gate & 1), width)
+                _fetch_rows(at(gates, gate * width + unit), count, 4 * width)
                 weights = at(packed, 4 * unit * width + gate * width * panel)
                 product(
                     sums, PANEL, at(dgates_after, gate * width), 4 * width, 1, weights, panel, count, units, width, gate

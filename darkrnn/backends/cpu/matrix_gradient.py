@@ -8,7 +8,7 @@ from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.cpu.compiler import inline
 from darkrnn.backends.cpu.partition import gradient_parts
 from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.product import DEEPEST, LINE, PANEL, TILE_ROWS, ceil_div, product, round_up
+from darkrnn.backends.cpu.product import DEEPEST, LINE, PANEL, TILE_ROWS, ceil_div, fetch, product, round_up
 from darkrnn.backends.cpu.simd import (
     LANES,
     Floats,
@@ -17,7 +17,6 @@ from darkrnn.backends.cpu.simd import (
     load,
     load_columns,
     load_first,
-    prefetch,
     store,
     store_first,
 )
@@ -31,7 +30,7 @@ _THIN_ROWS = 48
 _AHEAD = 8  # pixels
 
 
-def add_matrix_gradient(total: np.ndarray, xs: np.ndarray, dys: np.ndarray, g: Geometry, buffers: Buffers) -> None:
+def add_filter_gradient(total: np.ndarray, xs: np.ndarray, dys: np.ndarray, g: Geometry, buffers: Buffers) -> None:
     bands, area = ceil_div(g.filters, _ROWS), g.height * g.width
     pixels, columns = g.frames * area, ceil_div(g.channels, _COLUMNS)
     panels: np.ndarray | int = 0
@@ -40,7 +39,7 @@ def add_matrix_gradient(total: np.ndarray, xs: np.ndarray, dys: np.ndarray, g: G
         _pack_panels(len(panels), panels, xs, pixels, area, g.channels)
     rows = _THIN_ROWS if is_packed else round_up(ceil_div(g.filters, bands), TILE_ROWS)
     pieces = ceil_div(g.filters, rows) * columns
-    with gradient_parts(total, pieces, 1 if is_packed else pixels // 512) as parts:
+    with gradient_parts(total, pieces, 1 if is_packed else pixels // 512, buffers) as parts:
         sizes = pixels, area, g.channels, g.filters, len(parts), rows
         _add_products(len(parts) * pieces, parts, xs, dys, panels, int(is_packed), *sizes, scratch=_SCRATCH)
 
@@ -48,8 +47,7 @@ def add_matrix_gradient(total: np.ndarray, xs: np.ndarray, dys: np.ndarray, g: G
 @inline
 def _pixel(maps: Frames, pixel: int, area: int, width: int, column: int, columns: int) -> Floats:
     source = at(maps[pixel], column) if area == 1 else at(maps[pixel // area], pixel % area * width + column)
-    for c in range(0, columns + LINE, LINE):  # rows lie too far apart for the processor to fetch ahead by itself
-        prefetch(source, _AHEAD * width + c)
+    fetch(at(source, _AHEAD * width), columns + LINE)  # rows lie too far apart for the processor to do it by itself
     return source
 
 

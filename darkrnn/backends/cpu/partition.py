@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from darkrnn.backends.cpu import copying, elementwise
+from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.cpu.product import TILE_ROWS, ceil_div, round_up
 from darkrnn.backends.threads import thread_count
 
@@ -35,12 +37,13 @@ def rows_per_task(row_floats: int) -> int:
 
 
 @contextmanager
-def gradient_parts(total: np.ndarray, pieces: int, most: int) -> Iterator[np.ndarray]:
+def gradient_parts(total: np.ndarray, pieces: int, most: int, buffers: Buffers) -> Iterator[np.ndarray]:
     """Sums to add into, one per share of the batch, when the `pieces` of one gradient are too few tasks."""
     count = min(_GRADIENT_TASKS // pieces, most)
     if count <= 1:
         yield total[None]
         return
-    parts = np.zeros((count, *total.shape), np.float32)
+    parts = buffers.empty((count, *total.shape))
+    copying.copy(parts, np.zeros((), np.float32))
     yield parts
-    total += parts.sum(axis=0)
+    elementwise.add_parts(ceil_div(total.size, elementwise.BLOCK), total, parts, count, total.size)

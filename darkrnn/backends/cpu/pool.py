@@ -24,6 +24,7 @@ from darkrnn.backends.cpu.atomics import (
     MAX_ARGUMENTS,
     atomic_add,
     atomic_load,
+    atomic_store,
     call_address,
     compare_and_swap,
     pause,
@@ -31,17 +32,20 @@ from darkrnn.backends.cpu.atomics import (
     words_at,
 )
 from darkrnn.backends.cpu.buffers import address_of, aligned_floats
-from darkrnn.backends.cpu.compiler import compile_function, routine
-from darkrnn.backends.cpu.simd import Ints, at
+from darkrnn.backends.cpu.compiler import compile_function, inline, routine
+from darkrnn.backends.cpu.simd import Floats, Ints, at
 from darkrnn.backends.threads import thread_count
 
 # The board that the threads share, in 64-bit words. Counters have cache lines of their own.
 _LINE = 16
 _THREADS, _YIELD, _SCRATCH, _SCRATCH_BYTES, _UNFINISHED = 0, 1, 2, 3, _LINE
-_KERNEL, _TASKS, _ARGUMENTS = range(2 * _LINE, 2 * _LINE + 3)
+_JOB_NUMBER, _KERNEL, _TASKS, _ARGUMENTS = range(2 * _LINE, 2 * _LINE + 4)
 _NEXT_JOB, _JOBS_END, _BUSY = 4 * _LINE, 4 * _LINE + 1, 5 * _LINE  # two addresses, and 1 until the last job is done
 _JOB_WORDS = 2 + MAX_ARGUMENTS
-_UNCLAIMED = 6 * _LINE  # one counter per thread
+_UNCLAIMED = 6 * _LINE  # for each thread, the first of its tasks and the end of them, as halves of one word
+_HALF_WORD = 1 << 32
+_NOTED_JOB, _NOTED_KEY = -2, -1  # words before a thread's scratch
+_NOTE_FLOATS = 32
 _EAGER_ROUNDS = 300  # a few microseconds of waiting before the core is offered to others
 _IDLE_ROUNDS = 3000  # a millisecond or two before a worker sleeps
 
@@ -53,36 +57,63 @@ def _post_next(board: Ints, thread: int) -> None:
         job = words_at(board[_NEXT_JOB])
         board[_NEXT_JOB] += 8 * _JOB_WORDS
         if job[1] == 1:  # not worth handing over
-            call_address(job[0], 0, board[_SCRATCH] + thread * board[_SCRATCH_BYTES], at(job, 2))
+            scratch = board[_SCRATCH] + thread * board[_SCRATCH_BYTES]
+            words_at(scratch)[_NOTED_KEY] = -1
+            call_address(job[0], 0, scratch, at(job, 2))
         elif job[1]:
+            board[_JOB_NUMBER] += 1
             for word in range(_JOB_WORDS):
                 board[_KERNEL + word] = job[word]
             tasks, threads = job[1], board[_THREADS]
-            atomic_add(board, _UNFINISHED, tasks)
+            atomic_store(board, _UNFINISHED, tasks)
             for owner in range(threads):
-                atomic_add(board, _UNCLAIMED + owner * _LINE, tasks * (owner + 1) // threads - tasks * owner // threads)
+                share = tasks * owner // threads * _HALF_WORD + tasks * (owner + 1) // threads
+                atomic_store(board, _UNCLAIMED + owner * _LINE, share)
             return
     atomic_add(board, _BUSY, -1)
 
 
 @routine
+def _claim(board: Ints, owner: int, is_own: bool) -> int:
+    """A task, or -1. Helpers take from the end of a share, so that each thread's tasks stay neighbours."""
+    while True:
+        share = atomic_load(board, _UNCLAIMED + owner * _LINE)
+        first, end = share >> 32, share & (_HALF_WORD - 1)
+        if first >= end:
+            return -1
+        if compare_and_swap(board, _UNCLAIMED + owner * _LINE, share, share + (_HALF_WORD if is_own else -1)):
+            return first if is_own else end - 1
+
+
+@routine
 def _run_unclaimed(board: Ints, thread: int) -> bool:
-    """Goes back to the thread's own share as soon as it has helped with a task, since a new job may have come."""
+    """Runs all of the thread's own share, or else one task of another's."""
     threads = board[_THREADS]
     for turn in range(threads):
-        owner = (thread + turn) % threads
-        left = atomic_load(board, _UNCLAIMED + owner * _LINE)
-        while left > 0:
+        owner, done = (thread + turn) % threads, 0
+        task = _claim(board, owner, turn == 0)
+        while task >= 0:
             # The job is read only after the claim: it cannot be replaced while one of its tasks is unfinished.
-            if compare_and_swap(board, _UNCLAIMED + owner * _LINE, left, left - 1):
-                task = board[_TASKS] * (owner + 1) // threads - left
-                scratch = board[_SCRATCH] + thread * board[_SCRATCH_BYTES]
-                call_address(board[_KERNEL], task, scratch, at(board, _ARGUMENTS))
-                if atomic_add(board, _UNFINISHED, -1) == 1:
-                    _post_next(board, thread)
-                return True
-            left = atomic_load(board, _UNCLAIMED + owner * _LINE)
+            scratch = board[_SCRATCH] + thread * board[_SCRATCH_BYTES]
+            note = words_at(scratch)
+            if note[_NOTED_JOB] != board[_JOB_NUMBER]:
+                note[_NOTED_JOB], note[_NOTED_KEY] = board[_JOB_NUMBER], -1
+            call_address(board[_KERNEL], task, scratch, at(board, _ARGUMENTS))
+            done += 1
+            task = -1 if turn else _claim(board, owner, True)  # a helper looks again for a share of its own
+        if done:
+            if atomic_add(board, _UNFINISHED, -done) == done:
+                _post_next(board, thread)
+            return True
     return False
+
+
+@inline
+def is_prepared(scratch: Floats, key: int) -> bool:
+    """Whether this thread's task before, in the same job, gave the same key, and so left its work in the scratch."""
+    note = words_at(scratch)
+    noted, note[_NOTED_KEY] = note[_NOTED_KEY], key
+    return noted == key
 
 
 def _take_part(board: Ints, thread: int, jobs: int, count: int) -> None:
@@ -130,8 +161,9 @@ class _Pool:
     def run(self, jobs: bytes, count: int, scratch_floats: int, wakes: bool) -> None:
         if scratch_floats > self._scratch_floats:
             self._scratch_floats = (max(scratch_floats, 2 * self._scratch_floats) // 1024 + 1) * 1024
-            self._scratch = aligned_floats(self.threads * self._scratch_floats)
-            self._board[[_SCRATCH, _SCRATCH_BYTES]] = address_of(self._scratch), 4 * self._scratch_floats
+            self._scratch = aligned_floats(self.threads * (step := _NOTE_FLOATS + self._scratch_floats))
+            self._scratch.reshape(self.threads, step)[:, :_NOTE_FLOATS] = 0
+            self._board[[_SCRATCH, _SCRATCH_BYTES]] = address_of(self._scratch[_NOTE_FLOATS:]), 4 * step
         if wakes and self._sleepers:
             self._wake()
         self._take_part(self._address, 0, jobs, count)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from darkrnn.backends.cpu.simd import (
     call_llvm,
     emit_prefetch,
     opaque,
+    prefetch,
     vector_pointer,
 )
 
@@ -44,6 +45,7 @@ class _Operands(NamedTuple):
     a_step: int
     runs: int
     a_jump: int
+    a_later: Floats
     b: Floats
     b_step: int
     depth: int
@@ -70,8 +72,14 @@ def panel_width(columns: int) -> int:
     return min(PANEL, round_up(columns, LANES))
 
 
+@inline
+def fetch(start: Floats, count: int) -> None:
+    for i in range(0, count, LINE):
+        prefetch(start, i)
+
+
 class _Cursor:
-    """A pointer that moves. It is hidden from the optimiser, which would keep one for each row and run out of registers."""
+    """A moving pointer, hidden from the optimiser, which would keep one for each row and run out of registers."""
 
     def __init__(self, builder: Any, start: Any) -> None:
         self._builder, self._slot = builder, cgutils.alloca_once(builder, start.type)
@@ -84,10 +92,10 @@ class _Cursor:
         return here
 
 
-def _emit_sums(builder: Any, rows: int, vectors: int, o: _Operands, a: Any, upcoming: Any) -> list[list[Any]]:
+def _emit_sums(builder: Any, rows: int, vectors: int, o: _Operands, a: Any, upcoming: Sequence[Any]) -> list[list[Any]]:
     index = o.depth.type
     sums = [[cgutils.alloca_once_value(builder, VECTOR(None)) for _ in range(vectors)] for _ in range(rows)]
-    runs, b, ahead = _Cursor(builder, a), _Cursor(builder, o.b), _Cursor(builder, upcoming)
+    runs, b, ahead, a_ahead = (_Cursor(builder, start) for start in (a, o.b, *upcoming))
 
     def accumulate(thirds: list[_Cursor]) -> None:
         b_row, columns = b.take(o.b_step), [cursor.take(o.a_step) for cursor in thirds]
@@ -106,6 +114,7 @@ def _emit_sums(builder: Any, rows: int, vectors: int, o: _Operands, a: Any, upco
             for line in range(0, 2 * _FETCHED, LINE):
                 emit_prefetch(builder, builder.gep(fetched, [index(line)]), 0, 2)
             accumulate(thirds)
+            emit_prefetch(builder, a_ahead.take(index(2 * rows)), 0, 2)
             accumulate(thirds)
         with builder.if_then(builder.trunc(o.depth, cgutils.bool_t)):
             accumulate(thirds)
@@ -114,7 +123,7 @@ def _emit_sums(builder: Any, rows: int, vectors: int, o: _Operands, a: Any, upco
 
 def _emit_tiles(builder: Any, rows: int, vectors: int, o: _Operands) -> None:
     index = o.depth.type
-    c, a, upcoming = _Cursor(builder, o.c), _Cursor(builder, o.a), _Cursor(builder, o.upcoming)
+    c, a, a_later, upcoming = (_Cursor(builder, start) for start in (o.c, o.a, o.a_later, o.upcoming))
 
     def cells(corner: Any, sums: list[list[Any]]) -> Iterator[tuple[Any, Any]]:
         row = _Cursor(builder, opaque(builder, corner))
@@ -129,6 +138,7 @@ def _emit_tiles(builder: Any, rows: int, vectors: int, o: _Operands) -> None:
             emit_prefetch(builder, row.take(o.c_row), 1, 3)
         ahead = upcoming.take(builder.mul(o.depth, index(_FETCHED)))
         ahead = builder.select(builder.icmp_unsigned("<", ahead, o.upcoming_end), ahead, o.b)
+        ahead = ahead, a_later.take(builder.mul(o.depth, index(rows)))
         sums = _emit_sums(builder, rows, vectors, o, a.take(builder.mul(o.a_row, index(rows))), ahead)
         with builder.if_then(o.add):
             for output, total in cells(corner, sums):
@@ -167,7 +177,7 @@ def _tiles(_: Any, rows: Any, vectors: Any, operands: Any) -> Any:
 
 @inline
 def _next_tiles(left: int) -> tuple[int, int]:
-    """Their height and number. 5 and 6 rows where they come out even, since a lower tile has too few sums to be fast."""
+    """Height and number. 5 and 6 rows where they come out even, since a lower tile has too few sums to be fast."""
     lacking = -left % TILE_ROWS
     if lacking and left >= 5 * lacking:
         return 5, lacking
@@ -178,8 +188,8 @@ def _next_tiles(left: int) -> tuple[int, int]:
 
 @shared
 def general_product(
-    c: Floats, c_row: int, a: Floats, a_row: int, a_step: int, runs: int, a_jump: int, b: Floats, b_step: int,
-    rows: int, columns: int, depth: int, add: int, bias: Floats, hinge: int,
+    c: Floats, c_row: int, a: Floats, a_row: int, a_step: int, runs: int, a_jump: int, a_later: Floats,
+    b: Floats, b_step: int, rows: int, columns: int, depth: int, add: int, bias: Floats, hinge: int,
 ) -> None:  # fmt: skip
     """`product`, where a row of a is `runs` stretches of `depth`, `a_jump` apart.
 
@@ -200,7 +210,8 @@ def general_product(
                 height, tiles = _next_tiles(rows - row)
                 operands = _Operands(
                     tiles, at(c, row * c_row), c_row, at(a, row * a_row + run * a_jump + start * a_step), a_row, a_step,
-                    together, a_jump, panel, b_step, count, upcoming, at(panel, 2 * size), adding, finish, bias, slope,
+                    together, a_jump, at(a_later, row * count), panel, b_step, count,
+                    upcoming, at(panel, 2 * size), adding, finish, bias, slope,
                 )  # fmt: skip
                 _tiles(height, vectors, operands)
                 row += height * tiles
@@ -212,11 +223,12 @@ def general_product(
 @inline
 def product(
     c: Floats, c_row: int, a: Floats, a_row: int, a_step: int, b: Floats, b_step: int,
-    rows: int, columns: int, depth: int, add: int,
+    rows: int, columns: int, depth: int, add: int, a_lead: int = 0,
 ) -> None:  # fmt: skip
     """c[rows, columns] (+)= a[rows, depth] @ b[depth, columns], for up to PANEL columns.
 
     The rows of b and c must have room for whole vectors. Swap a's strides to use its transpose.
     What follows b in memory is fetched meanwhile, since packed weights lie in their order of use.
+    So are as many values as a has, from `a_lead` after its start.
     """
-    general_product(c, c_row, a, a_row, a_step, 1, 0, b, b_step, rows, columns, depth, add, b, -1)
+    general_product(c, c_row, a, a_row, a_step, 1, 0, at(a, a_lead), b, b_step, rows, columns, depth, add, b, -1)

@@ -191,23 +191,25 @@ def store(_: Any, pointer: Any, offset: Any, vector: Any) -> Any:
     return types.void(pointer, types.intp, vector), emit
 
 
+def emit_load_first(builder: Any, pointer: Any, offset: Any, count: Any) -> Any:
+    source = vector_pointer(builder, pointer, offset)
+    result = cgutils.alloca_once(builder, VECTOR)
+    name = f"llvm.masked.load.v{LANES}f32.p0"
+    _whole_or_masked(
+        builder,
+        count,
+        lambda: builder.store(builder.load(source, align=4), result),
+        lambda mask: builder.store(call_llvm(builder, name, VECTOR, source, INT32(4), mask, VECTOR(None)), result),
+    )
+    return builder.load(result)
+
+
 @intrinsic
 def load_first(_: Any, pointer: Any, offset: Any, count: Any) -> Any:
     """Reads no more than `count` values; the other lanes are zero."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        source = vector_pointer(builder, *values[:2])
-        result = cgutils.alloca_once(builder, VECTOR)
-        name = f"llvm.masked.load.v{LANES}f32.p0"
-        _whole_or_masked(
-            builder,
-            values[2],
-            lambda: builder.store(builder.load(source, align=4), result),
-            lambda mask: builder.store(call_llvm(builder, name, VECTOR, source, INT32(4), mask, VECTOR(None)), result),
-        )
-        return builder.load(result)
-
-    return _vector(pointer, types.intp, types.intp), emit
+    return _vector(pointer, types.intp, types.intp), lambda context, builder, signature, values: emit_load_first(
+        builder, *values
+    )
 
 
 def _store_in_pieces(builder: Any, target: Any, count: Any, vector: Any) -> None:
@@ -228,23 +230,27 @@ def _store_in_pieces(builder: Any, target: Any, count: Any, vector: Any) -> None
         piece //= 2
 
 
+def emit_store_first(builder: Any, pointer: Any, offset: Any, count: Any, vector: Any) -> None:
+    target = vector_pointer(builder, pointer, offset)
+    name = f"llvm.masked.store.v{LANES}f32.p0"
+    _whole_or_masked(
+        builder,
+        count,
+        lambda: builder.store(vector, target, align=4),
+        lambda mask: (
+            call_llvm(builder, name, ir.VoidType(), vector, target, INT32(4), mask)
+            if _HAS_MASKS
+            else _store_in_pieces(builder, target, count, vector)
+        ),
+    )
+
+
 @intrinsic
 def store_first(_: Any, pointer: Any, offset: Any, count: Any, vector: Any) -> Any:
     """Writes no more than `count` values."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        target = vector_pointer(builder, *values[:2])
-        name = f"llvm.masked.store.v{LANES}f32.p0"
-        _whole_or_masked(
-            builder,
-            values[2],
-            lambda: builder.store(values[3], target, align=4),
-            lambda mask: (
-                call_llvm(builder, name, ir.VoidType(), values[3], target, INT32(4), mask)
-                if _HAS_MASKS
-                else _store_in_pieces(builder, target, values[2], values[3])
-            ),
-        )
+        emit_store_first(builder, *values)
         return context.get_dummy_value()
 
     return types.void(pointer, types.intp, types.intp, vector), emit

@@ -1,328 +1,153 @@
-"""3x3 convolution at stride 1 with a quarter of the multiplications: F(4x4, 3x3) of Lavin and Gray, 2015.
+"""3x3 convolution at stride 1 with a quarter or a fifth of the multiplications: F(m x m, 3x3) of Lavin and Gray, 2015.
 
     y = A' [(G w G') * (B' x B)] A
 
-Each 6x6 patch of the input gives 4x4 outputs. The 36 elementwise products become 36 matrix products
+Each patch of the input, m + 2 pixels on a side, gives m x m outputs. The elementwise products become matrix products
 over the channels, one per "plane".
 """
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
+from darkrnn.backends.cpu import winograd_gradient
 from darkrnn.backends.cpu.buffers import Buffers
-from darkrnn.backends.cpu.compiler import inline, routine
-from darkrnn.backends.cpu.functions import activated
+from darkrnn.backends.cpu.compiler import inline
 from darkrnn.backends.cpu.geometry import decode, encode
-from darkrnn.backends.cpu.partition import even_block, gradient_parts, panels_per_task
-from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.product import LINE, PANEL, ceil_div, panel_width, product, round_up
-from darkrnn.backends.cpu.simd import (
-    LANES,
-    Floats,
-    Frames,
-    Ints,
-    Vector,
-    at,
-    load,
-    load_first,
-    load_strided,
-    store,
-    store_first,
+from darkrnn.backends.cpu.partition import even_block
+from darkrnn.backends.cpu.pool import Kernel, is_prepared
+from darkrnn.backends.cpu.product import LINE, PANEL, TILE_ROWS, ceil_div, fetch, panel_width, product, round_up
+from darkrnn.backends.cpu.simd import LANES, Floats, Ints, at, load_strided, store
+from darkrnn.backends.cpu.winograd_lines import times_g
+from darkrnn.backends.cpu.winograd_patches import (
+    HALF,
+    HALF_ROW,
+    STRETCH,
+    corner,
+    patch_count,
+    plane_size,
+    transform_input,
+    write_output,
 )
 from darkrnn.backends.operands import Geometry
 
-Vectors: TypeAlias = tuple[Vector, ...]
-
-_PATCH = 36 * LANES  # floats for one half-transformed patch, at the start of the scratch
-_CHANNELS = 128  # transformed at once
-_BLOCK = 48  # patches transformed at once
-_GRADIENT_BLOCK = 48
-_GRADIENT_SPAN = 64  # channels and filters per task
+_BLOCK = 48  # patches that share each read of the weights
+_SMALL_WEIGHTS = 64 * 64  # channels times filters; the planes of a shorter block then stay in cache
 
 
-def suits(g: Geometry) -> bool:
+def method_for(g: Geometry) -> Winograd | None:
     """Not for few channels, where transforms cost more than they save, nor where patches are mostly waste."""
     if (g.size, g.stride_y, g.stride_x, g.dilation, g.groups) != (3, 1, 1, 1, 1) or min(g.channels, g.filters) < 8:
-        return False
-    patches = _patch_count(g)
-    return patches >= 12 and 36 * patches < 0.7 * 9 * g.frames * g.out_height * g.out_width
+        return None
+    small, large = patch_count(g, 4), patch_count(g, 6)
+    if small < 12 or 36 * small >= 0.7 * 9 * g.frames * g.out_height * g.out_width:
+        return None
+    # The larger patch has nearly twice the weights to read, which takes a whole block to pay for.
+    return Winograd(6 if large >= _BLOCK and 64 * large < 0.87 * 36 * small else 4)
+
+
+class Winograd(NamedTuple):
+    m: int
+
+    def _group(self, filters: int) -> int:
+        """Filters of a task. The small patch serves single frames, which need the work cut finer."""
+        return min(max(STRETCH if self.m == 6 else 32, PANEL), round_up(filters, panel_width(filters)))
+
+    def pack(self, weights: np.ndarray, buffers: Buffers) -> np.ndarray:
+        """(1, K, C, 3, 3), with any strides, to (groups of filters, planes, panels of a group, C, panel width)."""
+        _, filters, channels, _, _ = weights.shape
+        width, group = panel_width(filters), self._group(filters)
+        packed = buffers.empty((ceil_div(filters, group), (self.m + 2) ** 2, group // width, channels, width))
+        steps = (step // 4 for step in weights.strides[1:])
+        _pack(ceil_div(filters, width), packed, weights, self.m, filters, channels, group, *steps, scratch=HALF)
+        return packed
+
+    def convolve(
+        self, y: np.ndarray, x: np.ndarray, packed: np.ndarray, bias: np.ndarray, activation: int, g: Geometry
+    ) -> None:
+        patches, group = patch_count(g, self.m), self._group(g.filters)
+        block = even_block(patches, _BLOCK if g.channels * g.filters > _SMALL_WEIGHTS else 12 if self.m == 6 else 24)
+        scratch = HALF + (self.m + 2) ** 2 * (plane_size(block, _row_step(g.channels)) + plane_size(block, group))
+        arguments = y, x, packed, bias, activation, encode(g), self.m, block, group
+        _convolve(ceil_div(patches, block) * len(packed), *arguments, scratch=scratch)
+
+    def add_filter_gradient(
+        self, total: np.ndarray, xs: np.ndarray, dys: np.ndarray, g: Geometry, buffers: Buffers
+    ) -> None:
+        winograd_gradient.add_filter_gradient(total, xs, dys, g, self.m, buffers)
 
 
 @inline
-def _patch_count(g: Geometry) -> int:
-    return g.frames * ceil_div(g.out_height, 4) * ceil_div(g.out_width, 4)
+def _row_step(channels: int) -> int:
+    return round_up(channels, LANES) + LINE * (channels % 256 == 0)  # or a tile's rows would share cache sets
 
 
 @inline
-def _corner(g: Geometry, patch: int) -> tuple[int, int, int]:
-    """Frame, row and column of a patch's first output."""
-    rest, across = divmod(patch, ceil_div(g.out_width, 4))
-    frame, down = divmod(rest, ceil_div(g.out_height, 4))
-    return frame, 4 * down, 4 * across
-
-
-@inline
-def _plane_size(rows: int, row_step: int) -> int:
-    """An odd number of cache lines keeps the 36 planes off each other's cache sets."""
-    return (ceil_div(rows * row_step, LINE) | 1) * LINE
-
-
-@inline
-def _times_bt(d: Vectors) -> Vectors:
-    a, b, c, e = d[4] - 4.0 * d[2], d[3] - 4.0 * d[1], d[4] - d[2], d[3] - d[1]
-    return 4.0 * d[0] - d[2] + a, a + b, a - b, c + 2.0 * e, c - 2.0 * e, d[5] - d[3] - 4.0 * e
-
-
-@inline
-def _times_at(m: Vectors) -> Vectors:
-    a, b, c, e = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
-    return m[0] + a + c, b + 2.0 * e, a + 4.0 * c, b + 8.0 * e + m[5]
-
-
-@inline
-def _times_a(d: Vectors) -> Vectors:
-    a, b, c, e = d[0] + d[2], d[1] + d[3], d[0] + 4.0 * d[2], 2.0 * d[1] + 8.0 * d[3]
-    return d[0], a + b, a - b, c + e, c - e, d[3]
-
-
-@inline
-def _times_g(w0: Vector, w1: Vector, w2: Vector) -> Vectors:
-    a, b = (w0 + w2) * (-1 / 6), w0 * (1 / 24) + w2 * (1 / 6)
-    return w0 * 0.25, a - w1 * (1 / 6), a + w1 * (1 / 6), b + w1 * (1 / 12), b - w1 * (1 / 12), w2
-
-
-@inline
-def _times_gt(u: Vectors) -> Vectors:
-    a, b = (u[1] + u[2]) * (1 / 6), u[3] + u[4]
-    return u[0] * 0.25 - a + b * (1 / 24), (u[2] - u[1]) * (1 / 6) + (u[3] - u[4]) * (1 / 12), b * (1 / 6) - a + u[5]
-
-
-@inline
-def _load_four(p: Floats, step: int) -> Vectors:
-    return load(p, 0), load(p, step), load(p, 2 * step), load(p, 3 * step)
-
-
-@inline
-def _load_six(p: Floats, step: int) -> Vectors:
-    return load(p, 0), load(p, step), load(p, 2 * step), load(p, 3 * step), load(p, 4 * step), load(p, 5 * step)
-
-
-@inline
-def _store_six(p: Floats, step: int, v: Vectors) -> None:
-    store(p, 0, v[0])
-    store(p, step, v[1])
-    store(p, 2 * step, v[2])
-    store(p, 3 * step, v[3])
-    store(p, 4 * step, v[4])
-    store(p, 5 * step, v[5])
-
-
-@inline
-def _pixel(line: Floats, x: int, width: int, step: int, count: int) -> Vector:
-    return load_first(line, x * step, count if 0 <= x < width else 0)
-
-
-@routine
-def _transform_input(
-    planes: Floats, plane: int, image: Floats, g: Geometry, top: int, left: int, channels: int, half: Floats
-) -> None:
-    w, step, x = g.width, g.channels, left - g.lead
-    for c in range(0, channels, LANES):
-        for i in range(6):
-            y = top - g.lead + i
-            line = at(image, y * w * step + c)
-            n = channels - c if 0 <= y < g.height else 0
-            row = (
-                _pixel(line, x, w, step, n), _pixel(line, x + 1, w, step, n), _pixel(line, x + 2, w, step, n),
-                _pixel(line, x + 3, w, step, n), _pixel(line, x + 4, w, step, n), _pixel(line, x + 5, w, step, n),
-            )  # fmt: skip
-            _store_six(at(half, 6 * i * LANES), LANES, _times_bt(row))
-        for j in range(6):
-            _store_six(at(planes, j * plane + c), 6 * plane, _times_bt(_load_six(at(half, j * LANES), 6 * LANES)))
-
-
-@routine
-def _transform_gradient(
-    planes: Floats, plane: int, image: Floats, g: Geometry, top: int, x: int, filters: int, half: Floats
-) -> None:
-    w, step = g.out_width, g.filters
-    for k in range(0, filters, LANES):
-        for i in range(4):
-            line = at(image, (top + i) * w * step + k)
-            n = filters - k if top + i < g.out_height else 0
-            row = (
-                _pixel(line, x, w, step, n), _pixel(line, x + 1, w, step, n),
-                _pixel(line, x + 2, w, step, n), _pixel(line, x + 3, w, step, n),
-            )  # fmt: skip
-            _store_six(at(half, 6 * i * LANES), LANES, _times_a(row))
-        for j in range(6):
-            _store_six(at(planes, j * plane + k), 6 * plane, _times_a(_load_four(at(half, j * LANES), 6 * LANES)))
-
-
-@inline
-def _write_output(
-    image: Floats, g: Geometry, top: int, left: int, planes: Floats, plane: int, filters: int,
-    bias: Floats, activation: int, half: Floats,
-) -> None:  # fmt: skip
-    columns = min(4, g.out_width - left)
-    for k in range(0, filters, LANES):
-        for j in range(6):
-            column = _times_at(_load_six(at(planes, j * plane + k), 6 * plane))
-            for i in range(4):
-                store(half, (6 * i + j) * LANES, column[i])
-        shift = load_first(bias, k, filters - k)
-        for i in range(min(4, g.out_height - top)):
-            row = _times_at(_load_six(at(half, 6 * i * LANES), LANES))
-            line = at(image, ((top + i) * g.out_width + left) * g.filters + k)
-            for j in range(4):
-                if j < columns:
-                    store_first(line, j * g.filters, filters - k, activated(row[j] + shift, activation))
-
-
-def pack(weights: np.ndarray, buffers: Buffers) -> np.ndarray:
-    """(1, K, C, 3, 3), with any strides, to (panels, runs of channels, 36, channels of the run, panel width)."""
-    _, filters, channels, _, _ = weights.shape
-    width = panel_width(filters)
-    packed = buffers.empty((ceil_div(filters, width), 36 * channels, width))
-    tasks = len(packed) * ceil_div(channels, _CHANNELS)
-    _pack(tasks, packed, weights, filters, channels, *(step // 4 for step in weights.strides[1:]), scratch=_PATCH)
-    return packed
+def _reach(g: Geometry, m: int, patch: int, height: int, width: int) -> int:
+    """About how many pixels of a map the patches before this one, and the rest of their row, have touched."""
+    frame, top, left = corner(g, m, patch)
+    return (frame * height + top + m) * width + left * m
 
 
 @Kernel
 def _pack(
-    task: int, half: Floats, packed: Floats, weights: Floats, filters: int, channels: int,
+    task: int, half: Floats, packed: Floats, weights: Floats, m: int, filters: int, channels: int, group: int,
     filter_step: int, channel_step: int, row_step: int, column_step: int,
 ) -> None:  # fmt: skip
-    width = panel_width(filters)
-    panel, run = divmod(task, ceil_div(channels, _CHANNELS))
-    depth = min(_CHANNELS, channels - run * _CHANNELS)
-    planes = at(packed, (panel * channels + run * _CHANNELS) * 36 * width)
-    plane = depth * width
-    for c in range(depth):
-        for k in range(0, min(width, filters - panel * width), LANES):
-            first = panel * width + k
-            source = at(weights, first * filter_step + (run * _CHANNELS + c) * channel_step)
-            for tap in range(9):
-                offset = tap // 3 * row_step + tap % 3 * column_step
-                store(half, (18 + tap) * LANES, load_strided(source, offset, filter_step, filters - first))
-            for i in range(3):
-                w = at(half, (18 + 3 * i) * LANES)
-                _store_six(at(half, 6 * i * LANES), LANES, _times_g(load(w, 0), load(w, LANES), load(w, 2 * LANES)))
-            for j in range(6):
-                column = _times_g(load(half, j * LANES), load(half, (6 + j) * LANES), load(half, (12 + j) * LANES))
-                _store_six(at(planes, j * plane + c * width + k), 6 * plane, column)
-
-
-def convolve(y: np.ndarray, x: np.ndarray, packed: np.ndarray, bias: np.ndarray, activation: int, g: Geometry) -> None:
-    patches, panels = _patch_count(g), len(packed)
-    block = even_block(patches, _BLOCK if g.channels * g.filters > 64 * 64 else _BLOCK // 2)
-    blocks = ceil_div(patches, block)
-    span = panels_per_task(blocks, panels)
-    if g.channels > _CHANNELS:  # the sums of every panel then wait for the next run of channels
-        span = min(span, 256 // PANEL)
-    held = span if g.channels > _CHANNELS else 1
-    scratch = _PATCH + 36 * (_plane_size(block, _CHANNELS) + held * _plane_size(block, PANEL))
-    _convolve(blocks * ceil_div(panels, span), y, x, packed, bias, activation, encode(g), block, span, scratch=scratch)
+    width, n, taps = panel_width(filters), m + 2, at(half, 3 * HALF_ROW)
+    first, plane = task * width, group * channels
+    planes = at(packed, first // group * n * n * plane + first % group * channels)
+    for start in range(0, channels, STRETCH // width):
+        count = min(STRETCH // width, channels - start)
+        for c in range(count):
+            for k in range(0, min(width, filters - first), LANES):
+                source = at(weights, (first + k) * filter_step + (start + c) * channel_step)
+                for i in range(3):
+                    for j in range(3):
+                        values = load_strided(source, i * row_step + j * column_step, filter_step, filters - first - k)
+                        store(taps, i * HALF_ROW + j * STRETCH + c * width + k, values)
+        for i in range(3):
+            times_g(m, at(half, i * HALF_ROW), STRETCH, at(taps, i * HALF_ROW), STRETCH, count * width, None, None)
+        for j in range(n):
+            target = at(planes, j * plane + start * width)
+            times_g(m, target, n * plane, at(half, j * STRETCH), HALF_ROW, count * width, None, None)
 
 
 @Kernel
 def _convolve(
     task: int, half: Floats, y: Floats, x: Floats, packed: Floats, bias: Floats, activation: int,
-    geometry: Ints, block: int, span: int,
+    geometry: Ints, m: int, block: int, group: int,
 ) -> None:  # fmt: skip
-    g = decode(geometry)
-    patches, width = _patch_count(g), panel_width(g.filters)
-    piece, first = divmod(task, ceil_div(patches, block))
-    first *= block
-    count = min(block, patches - first)
-    row_step = round_up(min(g.channels, _CHANNELS), LANES)
-    input_plane, sum_plane = _plane_size(block, row_step), _plane_size(block, width)
-    inputs = at(half, _PATCH)
-    for c in range(0, g.channels, _CHANNELS):
-        depth = min(_CHANNELS, g.channels - c)
-        for p in range(count):
-            frame, top, left = _corner(g, first + p)
-            image = at(x, frame * g.height * g.width * g.channels + c)
-            _transform_input(at(inputs, p * row_step), input_plane, image, g, top, left, depth, half)
-        for panel in range(piece * span, min((piece + 1) * span, ceil_div(g.filters, width))):
-            k = panel * width
-            slot = panel - piece * span if g.channels > _CHANNELS else 0
-            sums = at(inputs, 36 * (input_plane + slot * sum_plane))
-            columns = min(width, g.filters - k)
-            for e in range(36):
-                values = at(inputs, e * input_plane)
-                weights = at(packed, ((panel * g.channels + c) * 36 + e * depth) * width)
-                product(at(sums, e * sum_plane), width, values, row_step, 1, weights, width, count, columns, depth, c)
-            for p in range(count if c + depth == g.channels else 0):
-                frame, top, left = _corner(g, first + p)
-                image = at(y, frame * g.out_height * g.out_width * g.filters + k)
-                _write_output(
-                    image, g, top, left, at(sums, p * width), sum_plane, columns, at(bias, k), activation, half
-                )
-
-
-def add_filter_gradient(total: np.ndarray, xs: np.ndarray, dys: np.ndarray, g: Geometry) -> None:
-    pieces = ceil_div(g.channels, _GRADIENT_SPAN) * ceil_div(g.filters, _GRADIENT_SPAN)
-    planes = 2 * _plane_size(_GRADIENT_BLOCK, _GRADIENT_SPAN + LINE) + _plane_size(_GRADIENT_SPAN, _GRADIENT_SPAN)
-    with gradient_parts(total, pieces, _patch_count(g) // (4 * _GRADIENT_BLOCK)) as parts:
-        _filter_gradient(len(parts) * pieces, parts, xs, dys, encode(g), len(parts), scratch=_PATCH + 36 * planes)
-
-
-@Kernel
-def _filter_gradient(
-    task: int, half: Floats, totals: Floats, xs: Frames, dys: Frames, geometry: Ints, parts: int
-) -> None:
-    g = decode(geometry)
-    rest, c0 = divmod(task, ceil_div(g.channels, _GRADIENT_SPAN))
-    part, k0 = divmod(rest, ceil_div(g.filters, _GRADIENT_SPAN))
-    c0, k0 = c0 * _GRADIENT_SPAN, k0 * _GRADIENT_SPAN
-    channels = min(_GRADIENT_SPAN, g.channels - c0)
-    filters = min(_GRADIENT_SPAN, g.filters - k0)
-    row_step, width = round_up(channels, LANES), round_up(filters, LANES)
-    input_plane = _plane_size(_GRADIENT_BLOCK, row_step)
-    gradient_plane = _plane_size(_GRADIENT_BLOCK, width)
-    inputs, sum_plane = at(half, _PATCH), _plane_size(channels, width)
-    gradients = at(inputs, 36 * input_plane)
-    sums = at(gradients, 36 * gradient_plane)
-
-    start, end = _patch_count(g) * part // parts, _patch_count(g) * (part + 1) // parts
-    for first in range(start, end, _GRADIENT_BLOCK):
-        count = min(_GRADIENT_BLOCK, end - first)
-        for p in range(count):
-            frame, top, left = _corner(g, first + p)
-            _transform_input(at(inputs, p * row_step), input_plane, at(xs[frame], c0), g, top, left, channels, half)
-            _transform_gradient(
-                at(gradients, p * width), gradient_plane, at(dys[frame], k0), g, top, left, filters, half
-            )
-        for e in range(36):
-            for k in range(0, filters, PANEL):
-                product(
-                    at(sums, e * sum_plane + k), width, at(inputs, e * input_plane), 1, row_step,
-                    at(gradients, e * gradient_plane + k), width, channels, min(PANEL, filters - k), count,
-                    first - start,
-                )  # fmt: skip
-
-    for k in range(0, filters, LANES):
-        for c in range(channels):
-            target = at(totals, ((part * g.filters + k0 + k) * g.channels + c0 + c) * 9)
-            _add_taps(target, g.channels * 9, at(sums, c * width + k), sum_plane, min(LANES, filters - k), half)
-
-
-@inline
-def _add_taps(target: Floats, filter_step: int, planes: Floats, plane: int, filters: int, half: Floats) -> None:
-    for j in range(6):
-        column = _times_gt(_load_six(at(planes, j * plane), 6 * plane))
-        for i in range(3):
-            store(half, (6 * i + j) * LANES, column[i])
-    taps = at(half, 18 * LANES)
-    for i in range(3):
-        row = _times_gt(_load_six(at(half, 6 * i * LANES), LANES))
-        for j in range(3):
-            store(taps, (3 * i + j) * LANES, row[j])
-    for k in range(filters):
-        for tap in range(9):
-            target[k * filter_step + tap] += taps[tap * LANES + k]
+    g, planes = decode(geometry), (m + 2) ** 2
+    first, k = divmod(task, ceil_div(g.filters, group))
+    first, k = first * block, k * group
+    count, filters = min(block, patch_count(g, m) - first), min(group, g.filters - k)
+    width, row_step = panel_width(g.filters), _row_step(g.channels)
+    input_plane, sum_plane = plane_size(count, row_step), plane_size(count, group)
+    inputs = at(half, HALF)
+    sums = at(inputs, planes * input_plane)
+    for p in range(0 if is_prepared(half, first) else count):
+        frame, top, left = corner(g, m, first + p)
+        image = at(x, frame * g.height * g.width * g.channels)
+        transform_input(at(inputs, p * row_step), input_plane, image, g, m, top, left, g.channels, half)
+    # During the products, the next block's input and the coming output arrive from memory, a share for each plane.
+    turns, turn = planes * ceil_div(g.filters, group), planes * (k // group)
+    x_start = _reach(g, m, first + count, g.height, g.width) * g.channels
+    y_start = _reach(g, m, first, g.out_height, g.out_width) * g.filters
+    x_share = ceil_div(_reach(g, m, first + 2 * count, g.height, g.width) * g.channels - x_start, turns)
+    y_share = ceil_div(_reach(g, m, first + count, g.out_height, g.out_width) * g.filters - y_start, turns)
+    for e in range(planes):
+        fetch(at(x, x_start + (turn + e) * x_share), x_share)
+        fetch(at(y, y_start + (turn + e) * y_share), y_share)
+        for own in range(0, filters, width):
+            product(
+                at(sums, e * sum_plane + own), group, at(inputs, e * input_plane), row_step, 1,
+                at(packed, (k * planes + e * group + own) * g.channels), width,
+                count, min(width, filters - own), g.channels, 0, 2 * TILE_ROWS * row_step,
+            )  # fmt: skip
+    for p in range(count):
+        frame, top, left = corner(g, m, first + p)
+        image = at(y, frame * g.out_height * g.out_width * g.filters + k)
+        write_output(image, g, m, top, left, at(sums, p * group), sum_plane, filters, at(bias, k), activation, half)

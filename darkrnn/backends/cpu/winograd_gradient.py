@@ -1,0 +1,87 @@
+"""The weights' gradient by Winograd's method: dw = G' [sum over patches of (A dy A') * (B' x B)] G."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from darkrnn.backends.cpu.buffers import Buffers
+from darkrnn.backends.cpu.compiler import inline
+from darkrnn.backends.cpu.geometry import decode, encode
+from darkrnn.backends.cpu.partition import gradient_parts
+from darkrnn.backends.cpu.pool import Kernel
+from darkrnn.backends.cpu.product import PANEL, ceil_div, product, round_up
+from darkrnn.backends.cpu.simd import LANES, Floats, Frames, Ints, at
+from darkrnn.backends.cpu.winograd_lines import times_gt
+from darkrnn.backends.cpu.winograd_patches import (
+    HALF,
+    HALF_ROW,
+    STRETCH,
+    corner,
+    patch_count,
+    plane_size,
+    transform_gradient,
+    transform_input,
+)
+from darkrnn.backends.operands import Geometry
+
+_BLOCK = 48  # patches transformed at once
+_CHANNELS, _FILTERS = 128, STRETCH  # of a task
+
+
+def add_filter_gradient(
+    total: np.ndarray, xs: np.ndarray, dys: np.ndarray, g: Geometry, m: int, buffers: Buffers
+) -> None:
+    pieces = ceil_div(g.channels, _CHANNELS) * ceil_div(g.filters, _FILTERS)
+    planes = plane_size(_BLOCK, _CHANNELS) + plane_size(_BLOCK, _FILTERS) + plane_size(_CHANNELS, _FILTERS)
+    scratch = HALF + (m + 2) ** 2 * planes
+    with gradient_parts(total, pieces, patch_count(g, m) // (2 * _BLOCK), buffers) as parts:
+        _filter_gradient(len(parts) * pieces, parts, xs, dys, encode(g), m, len(parts), scratch=scratch)
+
+
+@Kernel
+def _filter_gradient(
+    task: int, half: Floats, totals: Floats, xs: Frames, dys: Frames, geometry: Ints, m: int, parts: int
+) -> None:
+    g, planes = decode(geometry), (m + 2) ** 2
+    rest, c0 = divmod(task, ceil_div(g.channels, _CHANNELS))
+    part, k0 = divmod(rest, ceil_div(g.filters, _FILTERS))
+    c0, k0 = c0 * _CHANNELS, k0 * _FILTERS
+    channels, filters = min(_CHANNELS, g.channels - c0), min(_FILTERS, g.filters - k0)
+    row_step, width = round_up(channels, LANES), round_up(filters, LANES)
+    input_plane, gradient_plane = plane_size(_BLOCK, row_step), plane_size(_BLOCK, width)
+    inputs, sum_plane = at(half, HALF), plane_size(channels, width)
+    gradients = at(inputs, planes * input_plane)
+    sums = at(gradients, planes * gradient_plane)
+
+    start, end = patch_count(g, m) * part // parts, patch_count(g, m) * (part + 1) // parts
+    for first in range(start, end, _BLOCK):
+        count = min(_BLOCK, end - first)
+        for p in range(count):
+            frame, top, left = corner(g, m, first + p)
+            x, dy = at(xs[frame], c0), at(dys[frame], k0)
+            transform_input(at(inputs, p * row_step), input_plane, x, g, m, top, left, channels, half)
+            transform_gradient(at(gradients, p * width), gradient_plane, dy, g, m, top, left, filters, half)
+        for e in range(planes):
+            values = at(inputs, e * input_plane)
+            for k in range(0, filters, PANEL):
+                product(
+                    at(sums, e * sum_plane + k), width, values, 1, row_step,
+                    at(gradients, e * gradient_plane + k), width, channels, min(PANEL, filters - k), count,
+                    first - start, input_plane if k + PANEL >= filters else 0,
+                )  # fmt: skip
+
+    for c in range(channels):
+        target = at(totals, ((part * g.filters + k0) * g.channels + c0 + c) * 9)
+        _add_taps(target, g.channels * 9, at(sums, c * width), sum_plane, m, filters, half)
+
+
+@inline
+def _add_taps(target: Floats, filter_step: int, planes: Floats, plane: int, m: int, filters: int, half: Floats) -> None:
+    n, taps = m + 2, at(half, 3 * HALF_ROW)
+    for j in range(n):
+        times_gt(m, at(half, j * STRETCH), HALF_ROW, at(planes, j * plane), n * plane, filters, None, None)
+    for i in range(3):
+        times_gt(m, at(taps, 3 * i * STRETCH), STRETCH, at(half, i * HALF_ROW), STRETCH, filters, None, None)
+    for k in range(filters):
+        for tap in range(9):
+            target[k * filter_step + tap] += taps[tap * STRETCH + k]
