@@ -12,7 +12,7 @@ from darkrnn.backends.cpu.functions import RELIE, activated
 from darkrnn.backends.cpu.geometry import decode, encode
 from darkrnn.backends.cpu.partition import even_block, panels_per_task
 from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.product import LINE, PANEL, ceil_div, general_product, panel_width
+from darkrnn.backends.cpu.product import LINE, PANEL, TILE_ROWS, ceil_div, general_product, panel_width
 from darkrnn.backends.cpu.simd import (
     LANES,
     Floats,
@@ -79,15 +79,16 @@ def _pack(
 
 @inline
 def _filtered(
-    y: Floats, y_row: int, spare: Floats, a: Floats, a_row: int, runs: int, a_jump: int, weights: Floats, width: int,
-    rows: int, columns: int, depth: int, add: bool, finish: bool, bias: Floats, activation: int,
+    y: Floats, y_row: int, spare: Floats, a: Floats, a_row: int, runs: int, a_jump: int, later: Floats,
+    weights: Floats, width: int, rows: int, columns: int, depth: int, add: bool, finish: bool,
+    bias: Floats, activation: int,
 ) -> None:  # fmt: skip
     """One panel. Whole vectors go straight to y; a ragged panel is summed in `spare`."""
     is_whole = columns % LANES == 0
     sums, step = (y, y_row) if is_whole else (spare, width)
     hinge = activation if finish and is_whole and activation <= RELIE else -1
     general_product(
-        sums, step, a, a_row, 1, runs, a_jump, a, weights, width, rows, columns, depth, int(add), bias, hinge
+        sums, step, a, a_row, 1, runs, a_jump, later, weights, width, rows, columns, depth, int(add), bias, hinge
     )
     if finish and hinge < 0:
         for k in range(0, columns, LANES):
@@ -161,9 +162,10 @@ def _by_pixels(
         for panel in range(piece * span, min((piece + 1) * span, panels)):
             k = group * filters + panel * width
             weights = at(packed, ((group * panels + panel) * depth + start) * width)
+            later = at(rows, start + 2 * TILE_ROWS * row_step)
             _filtered(
-                at(y, first * g.filters + k), g.filters, scratch, at(rows, start), row_step, 1, 0, weights, width,
-                count, min(width, filters - panel * width), min(stretch, depth - start),
+                at(y, first * g.filters + k), g.filters, scratch, at(rows, start), row_step, 1, 0, later,
+                weights, width, count, min(width, filters - panel * width), min(stretch, depth - start),
                 start > 0, start + stretch >= depth, at(bias, k), activation,
             )  # fmt: skip
 
@@ -186,9 +188,10 @@ def _by_lines(
     padded_lines(band, image, g, first * g.stride_y - g.lead, (count - 1) * g.stride_y + g.size, pixels, g.channels)
     for row in range(count):
         target = at(y, (frame * g.out_height + first + row) * g.out_width * g.filters)
+        later = at(image, (first + count + row) * g.stride_y * g.width * g.channels)  # for the next task
         for k in range(0, g.filters, width):
             _filtered(
                 at(target, k), g.filters, scratch, at(band, row * g.stride_y * line), g.stride_x * g.channels,
-                g.size, line, at(packed, k * g.size * g.size * g.channels), width,
+                g.size, line, later, at(packed, k * g.size * g.size * g.channels), width,
                 g.out_width, min(width, g.filters - k), g.size * g.channels, False, True, at(bias, k), activation,
             )  # fmt: skip

@@ -1,14 +1,17 @@
-"""Kernels that normalise and activate. x is (runs, rows, channels); a task is some rows of one run."""
+"""Kernels that normalise and activate. x is (runs, rows, channels); a task is some rows of one run.
+
+Most go down a strip of rows with one vector of channels, whose coefficients and sums stay in registers.
+"""
 
 from __future__ import annotations
 
 from darkrnn.backends.cpu.compiler import inline
 from darkrnn.backends.cpu.functions import activated, value_and_slope
 from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.product import ceil_div
-from darkrnn.backends.cpu.simd import LANES, Floats, Vector, at, load_first, splat, store_first
+from darkrnn.backends.cpu.product import LINE, ceil_div
+from darkrnn.backends.cpu.simd import LANES, Floats, Vector, at, load_first, prefetch, splat, store_first
 
-_STRIP = 8  # rows per pass over the channels: sums stay in registers, and reads stay close together
+_STRIP = 8  # rows
 
 
 @inline
@@ -16,6 +19,13 @@ def _share(task: int, rows: int, block: int) -> tuple[int, int, int]:
     """A task's run, and its first and last row counted over all runs."""
     run, piece = divmod(task, ceil_div(rows, block))
     return run, run * rows + piece * block, run * rows + min((piece + 1) * block, rows)
+
+
+@inline
+def _fetch_ahead(x: Floats, strip: int, channels: int, c: int) -> None:
+    """Over a strip's turns, this covers a later strip in the order of memory."""
+    for i in range(0, _STRIP * LANES, LINE):
+        prefetch(x, (strip + _STRIP) * channels + 512 + c * _STRIP + i)
 
 
 @inline
@@ -33,6 +43,7 @@ def sum_deviations(
     run, start, end = _share(task, rows, block)
     for strip in range(start, end, _STRIP):
         for c in range(0, channels, LANES):
+            _fetch_ahead(x, strip, channels, c)
             n = channels - c
             middle = load_first(centre, run * channels + c, n)
             total = splat(0.0)
@@ -50,12 +61,15 @@ def activate(
     rows: int, channels: int, block: int,
 ) -> None:  # fmt: skip
     run, start, end = _share(task, rows, block)
-    gain, shift = at(gain, run * channels), at(shift, run * channels)
-    for row in range(start, end):
+    for strip in range(start, end, _STRIP):
         for c in range(0, channels, LANES):
-            i, n = row * channels + c, channels - c
-            mapped = load_first(x, i, n) * load_first(gain, c, n) + load_first(shift, c, n)
-            store_first(y, i, n, activated(mapped, activation))
+            _fetch_ahead(x, strip, channels, c)
+            _fetch_ahead(y, strip, channels, c)
+            own, n = run * channels + c, channels - c
+            scale, offset = load_first(gain, own, n), load_first(shift, own, n)
+            for row in range(strip, min(strip + _STRIP, end)):
+                i = row * channels + c
+                store_first(y, i, n, activated(load_first(x, i, n) * scale + offset, activation))
 
 
 @Kernel
@@ -66,6 +80,8 @@ def sum_gradients(
     run, start, end = _share(task, rows, block)
     for strip in range(start, end, _STRIP):
         for c in range(0, channels, LANES):
+            _fetch_ahead(x, strip, channels, c)
+            _fetch_ahead(dy, strip, channels, c)
             own, n = run * channels + c, channels - c
             scale = load_first(gain, own, n)
             offset = load_first(shift, own, n)

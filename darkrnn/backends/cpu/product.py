@@ -138,7 +138,7 @@ def _emit_tiles(builder: Any, rows: int, vectors: int, o: _Operands) -> None:
             emit_prefetch(builder, row.take(o.c_row), 1, 3)
         ahead = upcoming.take(builder.mul(o.depth, index(_FETCHED)))
         ahead = builder.select(builder.icmp_unsigned("<", ahead, o.upcoming_end), ahead, o.b)
-        ahead = ahead, a_later.take(builder.mul(o.depth, index(rows)))
+        ahead = ahead, a_later.take(builder.mul(builder.mul(o.depth, o.runs), index(rows)))
         sums = _emit_sums(builder, rows, vectors, o, a.take(builder.mul(o.a_row, index(rows))), ahead)
         with builder.if_then(o.add):
             for output, total in cells(corner, sums):
@@ -210,7 +210,7 @@ def general_product(
                 height, tiles = _next_tiles(rows - row)
                 operands = _Operands(
                     tiles, at(c, row * c_row), c_row, at(a, row * a_row + run * a_jump + start * a_step), a_row, a_step,
-                    together, a_jump, at(a_later, row * count), panel, b_step, count,
+                    together, a_jump, at(a_later, (run * depth + start) * rows + row * together * count), panel, b_step, count,
                     upcoming, at(panel, 2 * size), adding, finish, bias, slope,
                 )  # fmt: skip
                 _tiles(height, vectors, operands)

@@ -32,6 +32,7 @@ from darkrnn.backends.cpu.winograd_patches import (
     write_output,
 )
 from darkrnn.backends.operands import Geometry
+from darkrnn.backends.threads import thread_count
 
 _BLOCK = 48  # patches that share each read of the weights
 _SMALL_WEIGHTS = 64 * 64  # channels times filters; the planes of a shorter block then stay in cache
@@ -52,8 +53,9 @@ class Winograd(NamedTuple):
     m: int
 
     def _group(self, filters: int) -> int:
-        """Filters of a task. The small patch serves single frames, which need the work cut finer."""
-        return min(max(STRETCH if self.m == 6 else 32, PANEL), round_up(filters, panel_width(filters)))
+        """Filters of a task. More at once read the input less often, but may leave too few tasks."""
+        most = STRETCH if self.m == 6 and filters >= 4 * STRETCH else max(32, PANEL)
+        return min(most, round_up(filters, panel_width(filters)))
 
     def pack(self, weights: np.ndarray, buffers: Buffers) -> np.ndarray:
         """(1, K, C, 3, 3), with any strides, to (groups of filters, planes, panels of a group, C, panel width)."""
@@ -68,7 +70,8 @@ class Winograd(NamedTuple):
         self, y: np.ndarray, x: np.ndarray, packed: np.ndarray, bias: np.ndarray, activation: int, g: Geometry
     ) -> None:
         patches, group = patch_count(g, self.m), self._group(g.filters)
-        block = even_block(patches, _BLOCK if g.channels * g.filters > _SMALL_WEIGHTS else 12 if self.m == 6 else 24)
+        most = _BLOCK if g.channels * g.filters > _SMALL_WEIGHTS else 12 if self.m == 6 else 24
+        block = even_block(patches, min(most, ceil_div(patches * len(packed), thread_count())))
         scratch = HALF + (self.m + 2) ** 2 * (plane_size(block, _row_step(g.channels)) + plane_size(block, group))
         arguments = y, x, packed, bias, activation, encode(g), self.m, block, group
         _convolve(ceil_div(patches, block) * len(packed), *arguments, scratch=scratch)
