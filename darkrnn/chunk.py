@@ -1,7 +1,7 @@
 """Private. What travels through a network: T steps of B independent streams, time-major."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,11 +16,12 @@ class Flags:
     has_input: np.ndarray
     has_label: np.ndarray
 
-    @classmethod
-    def continuing(cls, steps: int, streams: int) -> Self:
+    @staticmethod
+    @lru_cache(maxsize=16)  # with what each has worked out, since frame after frame asks for the same
+    def continuing(steps: int, streams: int) -> "Flags":
         """The middle of sequences: no start, no end, no padding."""
-        no, yes = np.zeros((steps, streams), bool), np.ones((steps, streams), bool)
-        return cls(no, no, yes, yes)
+        no, yes = (np.broadcast_to(value, (steps, streams)) for value in (False, True))
+        return Flags(no, no, yes, yes)
 
     @classmethod
     def whole(cls, lengths: Any, steps: int | None = None) -> Self:
@@ -35,6 +36,10 @@ class Flags:
     @cached_property
     def padded(self) -> bool:
         return not self.has_input.all()
+
+    @cached_property
+    def is_one_plain_step(self) -> bool:
+        return len(self.start) == 1 and not (self.start.any() or self.padded)
 
     @cached_property
     def each_step(self) -> list["Flags"]:

@@ -84,7 +84,8 @@ class Model:
         for first in range(0, len(xs), window):
             part = slice(first, first + window)
             x = network_input(xs[part], self._architecture.input_shape)
-            outputs.append(user_output(network.infer(x, flags[part], carry)[network.output], network))
+            own = flags if window >= len(xs) else flags[part]
+            outputs.append(user_output(network.infer(x, own, carry)[network.output], network))
         if self._architecture.output.shape.per_sequence:
             return outputs[0]
         ys = (np.concatenate(outputs) if len(outputs) > 1 else outputs[0]).reshape(*xs.shape[:2], -1)
@@ -182,12 +183,16 @@ class Model:
     def _largest(self) -> int:
         return max(layer.shape.size for layer in self._architecture.layers)
 
+    @cached_property
+    def _keeps_input(self) -> bool:
+        return any(layer.kind in ("delay", "history") for layer in self._architecture.layers)
+
     def _sequences(self, xs: Any, lengths: Sequence[int] | None) -> tuple[np.ndarray, Flags]:
         xs = as_numbers(xs, "the input")
         if xs.ndim < 2:
             raise DarkrnnError("the input needs an axis of streams: (B, ...) for one step, (T, B, ...) for several")
-        if any(layer.kind in ("delay", "history") for layer in self._architecture.layers):
-            xs = xs.copy()  # these keep their input, and the caller may fill its array anew
+        if self._keeps_input:
+            xs = xs.copy()  # the caller may fill its array anew
         steps, streams = xs.shape[:2]
         if lengths is None:
             is_whole = self._architecture.looking_ahead

@@ -93,10 +93,9 @@ class Network:
         """The outputs of the wanted layers, by default the last."""
         x, run = self.begin(inputs, flags, state)
         wanted = tuple(wanted) or (self.output,)
-        is_usual = run.steps == 1 and not (flags.start.any() or flags.padded)
         if (
             self._is_repeatable
-            and is_usual
+            and flags.is_one_plain_step
             and not watcher
             and not isinstance(x, OneHot)
             and (state or not self._remembers)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 from darkrnn.cfg import Section
 from darkrnn.errors import DarkrnnError, did_you_mean
@@ -34,7 +34,7 @@ class Architecture:
     layers: list[Layer]
     stages: list[Layer | Loop]
 
-    @property
+    @cached_property
     def output(self) -> Layer:
         return next((layer for layer in reversed(self.layers) if layer.kind != "cost"), self.layers[-1])
 
@@ -50,7 +50,7 @@ class Architecture:
     def remembers(self) -> bool:
         return any(layer.remembers for layer in self.layers)
 
-    @property
+    @cached_property
     def looking_ahead(self) -> Layer | None:
         """The first layer that needs whole sequences."""
         return next((layer for layer in self.layers if layer.looks_ahead), None)

@@ -97,6 +97,33 @@ def test_large_matrices(shape, count):
     check_convolution(np.random.default_rng(0), shape, count, Window())
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_depthwise_convolution(seed):
+    rng = np.random.default_rng(seed)
+    size, channels, stride, dilation = (
+        int(rng.choice(n)) for n in ([1, 2, 3, 3, 5], [2, 8, 32, 43], [1, 2, 3], [1, 2])
+    )
+    window = Window(size, stride, stride, 2 * int(rng.integers(0, 4)), dilation, channels)
+    x = normal(rng, 2, *map(int, rng.integers(size, [9, 40])), channels)
+    filters = Filters(normal(rng, channels, 1, size, size))
+    check("convolve", x, filters, window, normal(rng, channels), ["leaky", "mish"][seed % 2])
+
+
+@pytest.mark.parametrize("count", [1, 3, 4, 11, 21])
+def test_few_filters_on_many_pixels(count):
+    check_convolution(np.random.default_rng(0), (2, 23, 41, 5), count, Window())
+    check_convolution(np.random.default_rng(0), (2, 23, 41, 5), count, Window(3, padding=2))
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 301), (1, 255, 403), (3, 18, 70), (1, 5, 9)])
+def test_copies_between_channels_first_and_last(shape):
+    first = normal(np.random.default_rng(0), *shape)
+    last, again = CPU.empty(first.transpose(0, 2, 1).shape), CPU.empty(shape)
+    CPU.copy(last, first.transpose(0, 2, 1))
+    CPU.copy(again, last.transpose(0, 2, 1))
+    assert (last == first.transpose(0, 2, 1)).all() and (again == first).all()
+
+
 @pytest.mark.parametrize("channels", [1, 19])
 def test_blending(channels):
     rng = np.random.default_rng(0)

@@ -26,7 +26,7 @@ from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.cpu.functions import CODES
 from darkrnn.backends.cpu.geometry import encode, frame_addresses, reversed_geometry
 from darkrnn.backends.cpu.images import read_images
-from darkrnn.backends.cpu.partition import rows_per_task
+from darkrnn.backends.cpu.partition import even_tasks, rows_per_task
 from darkrnn.backends.cpu.product import ceil_div
 from darkrnn.backends.cpu.simd import LANES
 from darkrnn.backends.fused import FusedBackend
@@ -64,14 +64,14 @@ class CpuBackend(FusedBackend):
         return array
 
     def copy(self, target: Array, source: Array) -> None:
-        if source.dtype == self.dtype and source.flags.aligned:
+        if copying.can_read(source):
             copying.copy(target, source)
         else:
             recording.spoil()
             target[...] = source
 
     def repeatable(self, function: Repeatable) -> Repeatable:
-        return recording.Repeated(function, self)
+        return recording.Repeated(function, self._buffers)
 
     def _dense(self, x: Array) -> Array:
         if x.flags.c_contiguous and x.dtype == self.dtype:
@@ -96,7 +96,8 @@ class CpuBackend(FusedBackend):
             recording.spoil()
             return first + second
         total = self.empty(first.shape)
-        elementwise.add(_flat_tasks(total), total, self._dense(first), self._dense(second), total.size)
+        tasks = even_tasks(total.size, 1)
+        elementwise.add(tasks, total, self._dense(first), self._dense(second), total.size, tasks)
         return total
 
     def blend(self, first: Array, second: Array, share: Array) -> Array:

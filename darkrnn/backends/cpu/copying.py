@@ -6,19 +6,35 @@ from functools import lru_cache
 
 import numpy as np
 
+from darkrnn.backends.cpu.compiler import inline
 from darkrnn.backends.cpu.pool import Kernel
 from darkrnn.backends.cpu.product import ceil_div
-from darkrnn.backends.cpu.simd import LANES, Floats, Ints, at, load_first, splat, store_first
+from darkrnn.backends.cpu.simd import LANES, Floats, Ints, at, load_columns, load_first, splat, store, store_first
 
 _AXES = 6
 _FLOATS_PER_TASK = 32 * 1024
 _Sizes = tuple[int, ...]
 
 
+def can_read(source: np.ndarray) -> bool:
+    return source.dtype == np.float32 and source.flags.aligned
+
+
 def copy(target: np.ndarray, source: np.ndarray) -> None:
     if target.size:
         tasks, axes, piece = _plan(target.shape, target.strides, source.shape, source.strides)
         _copy(tasks, target, source, axes, piece)
+
+
+class Route:
+    """Copy after copy between arrays that lie as these two do."""
+
+    def __init__(self, target: np.ndarray, source: np.ndarray) -> None:
+        self.source_strides = source.strides
+        self._tasks, self._axes, self._piece = _plan(target.shape, target.strides, source.shape, source.strides)
+
+    def job(self, target: np.ndarray, source: np.ndarray) -> bytes:
+        return _copy.job(self._tasks, target, source, self._axes, self._piece)
 
 
 @lru_cache(maxsize=4096)
@@ -45,6 +61,25 @@ def _plan(shape: _Sizes, strides: _Sizes, source_shape: _Sizes, source_strides: 
     return ceil_div(axes[0][0], piece), np.array([[1, 0, 0]] * (_AXES - len(axes)) + axes, np.int64), piece
 
 
+@inline
+def _transpose(target: Floats, step: int, source: Floats, source_step: int, lines: int, length: int) -> None:
+    """Into `lines` lines of `length` neighbours, from `length` lines of `lines` neighbours."""
+    if length == step == 3:  # colours; with the step known, the compiler interleaves whole vectors
+        for i in range(lines):
+            target[3 * i], target[3 * i + 1] = source[i], source[source_step + i]
+            target[3 * i + 2] = source[2 * source_step + i]
+        return
+    whole_lines, whole = lines & -4, length & -LANES
+    for strip in range(0, whole, 64):
+        for line in range(0, whole_lines, 4):
+            for i in range(strip, min(strip + 64, whole), LANES):
+                for own, values in enumerate(load_columns(at(source, i * source_step + line), source_step)):
+                    store(target, (line + own) * step + i, values)
+    for line in range(lines):
+        for i in range(whole if line < whole_lines else 0, length):
+            target[line * step + i] = source[i * source_step + line]
+
+
 @Kernel
 def _copy(task: int, scratch: Floats, target: Floats, source: Floats, axes: Ints, piece: int) -> None:
     cut = 0
@@ -69,6 +104,12 @@ def _copy(task: int, scratch: Floats, target: Floats, source: Floats, axes: Ints
                 origin = at(source_plane, row * source_row_step)
                 for i in range(0, count, LANES):
                     store_first(to, i, count - i, load_first(origin, i, count - i) if source_step else splat(origin[0]))
+            continue
+        if step == source_row_step == 1 and (count >= LANES or count == row_step == 3):
+            _transpose(plane, row_step, source_plane, source_step, rows, count)
+            continue
+        if row_step == source_step == 1 and rows >= LANES:
+            _transpose(plane, step, source_plane, source_row_step, count, rows)
             continue
         for first in range(0, rows, 64):  # a strip whose lines stay in cache on both sides
             for i in range(count):

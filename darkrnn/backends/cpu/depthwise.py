@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.cpu.compiler import inline
+from darkrnn.backends.cpu.emitting import Cursor, add_product, hinged
 from darkrnn.backends.cpu.functions import LINEAR, RELIE, activated, slope_below_zero
 from darkrnn.backends.cpu.geometry import decode, encode
+from darkrnn.backends.cpu.partition import even_tasks
 from darkrnn.backends.cpu.pool import Kernel
 from darkrnn.backends.cpu.product import ceil_div, round_up
 from darkrnn.backends.cpu.simd import (
@@ -15,21 +22,19 @@ from darkrnn.backends.cpu.simd import (
     Floats,
     Frames,
     Ints,
-    Vector,
     at,
+    emit_load_first,
+    emit_store_first,
     load,
     load_first,
     splat,
     store,
     store_first,
-    where,
+    vector_pointer,
 )
-from darkrnn.backends.cpu.windows import padded_lines
 from darkrnn.backends.operands import Geometry
-from darkrnn.backends.threads import thread_count
 
-_ABREAST = 5  # pixels that share each load of a weight
-_CACHED_FLOATS = 32 * 1024
+_ABREAST = (8, 6, 1)  # pixels that may share each load of a weight
 
 
 def pack(weights: np.ndarray, buffers: Buffers) -> np.ndarray:
@@ -51,77 +56,107 @@ def _inside(origin: int, extent: int, g: Geometry) -> tuple[int, int]:
     return max(0, ceil_div(-origin, g.dilation)), min(g.size, ceil_div(extent - origin, g.dilation))
 
 
+class _Operands(NamedTuple):
+    """Of some neighbouring pixels. `source` and `weights` point to the first tap that falls within the map."""
+
+    target: Floats
+    source: Floats
+    pixel_step: int
+    rows: int
+    row_step: int
+    columns: int
+    column_step: int
+    weights: Floats
+    weight_row_step: int
+    weight_step: int
+    channels: int
+    bias: Floats
+    slope: float
+
+
+def _emit_vector(builder: Any, abreast: int, o: _Operands, c: Any, lanes: Any) -> None:
+    """One vector of channels, or its first `lanes`."""
+    index = c.type
+
+    def read(pointer: Any, offset: Any) -> Any:
+        if lanes:
+            return emit_load_first(builder, pointer, offset, lanes)
+        return builder.load(vector_pointer(builder, pointer, offset), align=4)
+
+    bias = read(o.bias, c)
+    sums = [cgutils.alloca_once_value(builder, bias) for _ in range(abreast)]
+    lines, weight_lines, targets = (Cursor(builder, builder.gep(p, [c])) for p in (o.source, o.weights, o.target))
+    with cgutils.for_range(builder, o.rows):
+        line, weights = lines.take(o.row_step), Cursor(builder, weight_lines.take(o.weight_row_step))
+        halves = [
+            Cursor(builder, builder.gep(line, [builder.mul(o.pixel_step, index(p))])) for p in range(0, abreast, 4)
+        ]
+        with cgutils.for_range(builder, o.columns):
+            weight = builder.load(vector_pointer(builder, weights.take(o.weight_step), index(0)), align=4)
+            starts = [half.take(o.column_step) for half in halves]
+            for p, total in enumerate(sums):
+                add_product(builder, total, read(starts[p // 4], builder.mul(o.pixel_step, index(p % 4))), weight)
+    for total in sums:
+        target, value = targets.take(o.channels), hinged(builder, builder.load(total), o.slope)
+        if lanes:
+            emit_store_first(builder, target, index(0), lanes, value)
+        else:
+            builder.store(value, vector_pointer(builder, target, index(0)), align=4)
+
+
+@intrinsic
+def _filter(_: Any, abreast: Any, operands: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        o, index = _Operands(*cgutils.unpack_tuple(builder, values[1])), values[0].type
+        whole = builder.and_(o.channels, index(-LANES))
+        for count in _ABREAST:
+            with builder.if_then(builder.icmp_signed("==", values[0], index(count))):
+                with cgutils.for_range_slice(builder, index(0), whole, index(LANES)) as (c, _):
+                    _emit_vector(builder, count, o, c, None)
+                with builder.if_then(builder.icmp_signed("<", whole, o.channels), likely=False):
+                    _emit_vector(builder, count, o, whole, builder.sub(o.channels, whole))
+        return context.get_dummy_value()
+
+    return types.void(types.intp, operands), emit
+
+
 def convolve(y: np.ndarray, x: np.ndarray, packed: np.ndarray, bias: np.ndarray, activation: int, g: Geometry) -> None:
-    line = _band_pixels(g) * round_up(g.channels, LANES)
-    lines = max(min(_CACHED_FLOATS // (line * g.stride_y), ceil_div(g.frames * g.out_height, thread_count())), 1)
-    lines = ceil_div(g.out_height, ceil_div(g.out_height, lines))
-    band = ((lines - 1) * g.stride_y + (g.size - 1) * g.dilation + 1) * line + (abs(g.lead) + 1) * round_up(
-        g.channels, LANES
-    )
-    _convolve(g.frames * ceil_div(g.out_height, lines), y, x, packed, bias, activation, encode(g), lines, scratch=band)
-
-
-@inline
-def _band_pixels(g: Geometry) -> int:
-    return (round_up(g.out_width, _ABREAST) - 1) * g.stride_x + (g.size - 1) * g.dilation + 1
-
-
-@inline
-def _filter_line(
-    line: Floats, band: Floats, packed: Floats, bias: Floats, slope: Vector, g: Geometry, pixels: int,
-    size: int, stride: int, dilation: int,
-) -> None:  # fmt: skip
-    padded = round_up(g.channels, LANES)
-    step = stride * padded
-    for c in range(0, g.channels, LANES):
-        n, shift = g.channels - c, load_first(bias, c, g.channels - c)
-        for column in range(0, g.out_width, _ABREAST):
-            s0 = s1 = s2 = s3 = s4 = shift
-            for i in range(size):
-                for j in range(size):
-                    weight = load(packed, (i * size + j) * padded + c)
-                    source = at(band, i * dilation * pixels * padded + column * step + c)
-                    s0 += weight * load(source, j * dilation * padded)
-                    s1 += weight * load(source, (j * dilation + stride) * padded)
-                    s2 += weight * load(source, (j * dilation + 2 * stride) * padded)
-                    s3 += weight * load(source, (j * dilation + 3 * stride) * padded)
-                    s4 += weight * load(source, (j * dilation + 4 * stride) * padded)
-            target, left = at(line, column * g.channels + c), g.out_width - column
-            _store_bent(target, 0, n, s0, slope)
-            _store_bent(target, g.channels, n if left > 1 else 0, s1, slope)
-            _store_bent(target, 2 * g.channels, n if left > 2 else 0, s2, slope)
-            _store_bent(target, 3 * g.channels, n if left > 3 else 0, s3, slope)
-            _store_bent(target, 4 * g.channels, n if left > 4 else 0, s4, slope)
-
-
-@inline
-def _store_bent(target: Floats, offset: int, count: int, value: Vector, slope: Vector) -> None:
-    bent = value * slope
-    store_first(target, offset, count, where(value > bent, value, bent))
+    tasks = even_tasks(g.frames * g.out_height, g.out_width * g.channels * 2)
+    _convolve(tasks, y, x, packed, bias, activation, encode(g), tasks)
 
 
 @Kernel
 def _convolve(
-    task: int, band: Floats, y: Floats, x: Floats, packed: Floats, bias: Floats, activation: int,
-    geometry: Ints, lines: int,
+    task: int, scratch: Floats, y: Floats, x: Floats, packed: Floats, bias: Floats, activation: int,
+    geometry: Ints, tasks: int,
 ) -> None:  # fmt: skip
+    """Pixels whose windows lie within the map's width go abreast, the last of them twice if need be."""
     g = decode(geometry)
-    frame, top = divmod(task, ceil_div(g.out_height, lines))
-    top *= lines
-    count = min(lines, g.out_height - top)
-    pixels = _band_pixels(g)
-    padded = round_up(g.channels, LANES)
-    image = at(x, frame * g.height * g.width * g.channels)
-    reach = (g.size - 1) * g.dilation + 1
-    padded_lines(band, image, g, top * g.stride_y - g.lead, (count - 1) * g.stride_y + reach, pixels, padded)
-    slope = splat(slope_below_zero(activation if activation <= RELIE else LINEAR))
-    for row in range(count):
-        line = at(y, (frame * g.out_height + top + row) * g.out_width * g.channels)
-        source = at(band, row * g.stride_y * pixels * padded)
-        if g.size == 3 and g.stride_x == g.dilation == 1:  # with these known, the taps unroll and share their loads
-            _filter_line(line, source, packed, bias, slope, g, pixels, 3, 1, 1)
-        else:
-            _filter_line(line, source, packed, bias, slope, g, pixels, g.size, g.stride_x, g.dilation)
+    padded, slope = (
+        round_up(g.channels, LANES),
+        np.float32(slope_below_zero(activation if activation <= RELIE else LINEAR)),
+    )
+    low = ceil_div(max(g.lead, 0), g.stride_x)
+    high = min((g.width + g.lead - (g.size - 1) * g.dilation - 1) // g.stride_x + 1, g.out_width)
+    abreast = 1 if high - low < 6 else 6 if high - low < 8 or ceil_div(high - low, 6) == ceil_div(high - low, 8) else 8
+    for number in range(g.frames * g.out_height * task // tasks, g.frames * g.out_height * (task + 1) // tasks):
+        frame, row = divmod(number, g.out_height)
+        top, line, column = row * g.stride_y - g.lead, at(y, number * g.out_width * g.channels), 0
+        first_row, end_row = _inside(top, g.height, g)
+        image = at(x, (frame * g.height + top + first_row * g.dilation) * g.width * g.channels)
+        while column < g.out_width:
+            count = abreast if low <= column < high else 1
+            column = min(column, high - count) if count > 1 else column
+            left = column * g.stride_x - g.lead
+            first, end = _inside(left, g.width, g)
+            operands = _Operands(
+                at(line, column * g.channels), at(image, (left + first * g.dilation) * g.channels),
+                g.stride_x * g.channels, end_row - first_row, g.dilation * g.width * g.channels,
+                end - first, g.dilation * g.channels,
+                at(packed, (first_row * g.size + first) * padded), g.size * padded, padded, g.channels, bias, slope,
+            )  # fmt: skip
+            _filter(count, operands)
+            column += count
         for i in range(0, g.out_width * g.channels if activation > RELIE else 0, LANES):
             n = g.out_width * g.channels - i
             store_first(line, i, n, activated(load_first(line, i, n), activation))

@@ -12,7 +12,7 @@ from darkrnn.backends.cpu.functions import RELIE, activated
 from darkrnn.backends.cpu.geometry import decode, encode
 from darkrnn.backends.cpu.partition import even_block, panels_per_task
 from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.product import LINE, PANEL, TILE_ROWS, ceil_div, general_product, panel_width
+from darkrnn.backends.cpu.product import DEEPEST, LINE, PANEL, TILE_ROWS, ceil_div, general_product, panel_width
 from darkrnn.backends.cpu.simd import (
     LANES,
     Floats,
@@ -26,7 +26,7 @@ from darkrnn.backends.cpu.simd import (
     store,
     store_first,
 )
-from darkrnn.backends.cpu.windows import gather, padded_lines, row_step_for
+from darkrnn.backends.cpu.windows import copy_run, gather, padded_lines, row_step_for
 from darkrnn.backends.operands import Geometry
 from darkrnn.backends.threads import thread_count
 
@@ -85,6 +85,14 @@ def _filtered(
 ) -> None:  # fmt: skip
     """One panel. Whole vectors go straight to y; a ragged panel is summed in `spare`."""
     is_whole = columns % LANES == 0
+    if not is_whole and y_row == columns and finish and not add and activation <= RELIE and runs * depth <= DEEPEST:
+        # The only panel: what a row writes too far, the next overwrites. The last ones take the way below.
+        early = max(rows - ceil_div(LANES, columns), 0)
+        copy_run(spare, bias, columns)
+        general_product(
+            y, y_row, a, a_row, 1, runs, a_jump, later, weights, width, early, columns, depth, 0, spare, activation
+        )
+        y, a, rows = at(y, early * y_row), at(a, early * a_row), rows - early
     sums, step = (y, y_row) if is_whole else (spare, width)
     hinge = activation if finish and is_whole and activation <= RELIE else -1
     general_product(

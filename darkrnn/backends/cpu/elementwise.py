@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from darkrnn.backends.cpu.pool import Kernel
+from darkrnn.backends.cpu.product import LINE, ceil_div, round_up
 from darkrnn.backends.cpu.simd import LANES, Floats, load_first, splat, sqrt, store_first
 
 BLOCK = 16 * 1024  # values per task
 
 
 @Kernel
-def add(task: int, scratch: Floats, total: Floats, first: Floats, second: Floats, count: int) -> None:
-    end = min((task + 1) * BLOCK, count)
-    for i in range(task * BLOCK, end, LANES):
+def add(task: int, scratch: Floats, total: Floats, first: Floats, second: Floats, count: int, tasks: int) -> None:
+    block = round_up(ceil_div(count, tasks), LINE)
+    end = min((task + 1) * block, count)
+    for i in range(task * block, end, LANES):
         store_first(total, i, end - i, load_first(first, i, end - i) + load_first(second, i, end - i))
 
 

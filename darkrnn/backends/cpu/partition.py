@@ -31,6 +31,13 @@ def panels_per_task(blocks: int, panels: int) -> int:
     return ceil_div(panels, threads // math.gcd(blocks, threads))
 
 
+def even_tasks(rows: int, row_floats: int) -> int:
+    """As many for each thread, so that it gets the same part of a map as in the layers before and after."""
+    if rows * row_floats < _FLOATS_PER_TASK // 4:
+        return 1
+    return min(round_up(ceil_div(rows * row_floats, 2 * _FLOATS_PER_TASK), thread_count()), rows)
+
+
 def rows_per_task(row_floats: int) -> int:
     """For kernels that pass over memory once."""
     return ceil_div(_FLOATS_PER_TASK, row_floats)

@@ -210,8 +210,11 @@ class Kernel:
 
     def __call__(self, tasks: int, *arguments: Any, scratch: int = 0) -> None:
         """Runs tasks 0..tasks-1 on integers and arrays, with `scratch` floats for each thread."""
-        words = _words(arguments)
-        _start(_JOB.pack(self._address, tasks, *words), tasks, scratch, arguments)
+        _start(self.job(tasks, *arguments), tasks, scratch, arguments)
+
+    def job(self, tasks: int, *arguments: Any) -> bytes:
+        """For `run_jobs`. The caller keeps the arrays alive."""
+        return _JOB.pack(self._address, tasks, *_words(arguments))
 
     def in_turn(self, turns: Sequence[int], tasks: int, *arguments: Any, scratch: int = 0) -> None:
         """One call after another, each with its turn before the `arguments`, and no Python between them."""

@@ -11,6 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from darkrnn.backends.cpu.compiler import inline, shared
+from darkrnn.backends.cpu.emitting import Cursor, add_product, hinged, opaque
 from darkrnn.backends.cpu.functions import slope_below_zero
 from darkrnn.backends.cpu.simd import (
     LANES,
@@ -19,9 +20,7 @@ from darkrnn.backends.cpu.simd import (
     Floats,
     at,
     broadcast,
-    call_llvm,
     emit_prefetch,
-    opaque,
     prefetch,
     vector_pointer,
 )
@@ -78,37 +77,22 @@ def fetch(start: Floats, count: int) -> None:
         prefetch(start, i)
 
 
-class _Cursor:
-    """A moving pointer, hidden from the optimiser, which would keep one for each row and run out of registers."""
-
-    def __init__(self, builder: Any, start: Any) -> None:
-        self._builder, self._slot = builder, cgutils.alloca_once(builder, start.type)
-        builder.store(start, self._slot)
-
-    def take(self, step: Any) -> Any:
-        """The pointer, which then moves on by `step`."""
-        builder, here = self._builder, self._builder.load(self._slot)
-        builder.store(opaque(builder, builder.gep(here, [step])), self._slot)
-        return here
-
-
 def _emit_sums(builder: Any, rows: int, vectors: int, o: _Operands, a: Any, upcoming: Sequence[Any]) -> list[list[Any]]:
     index = o.depth.type
     sums = [[cgutils.alloca_once_value(builder, VECTOR(None)) for _ in range(vectors)] for _ in range(rows)]
-    runs, b, ahead, a_ahead = (_Cursor(builder, start) for start in (a, o.b, *upcoming))
+    runs, b, ahead, a_ahead = (Cursor(builder, start) for start in (a, o.b, *upcoming))
 
-    def accumulate(thirds: list[_Cursor]) -> None:
+    def accumulate(thirds: list[Cursor]) -> None:
         b_row, columns = b.take(o.b_step), [cursor.take(o.a_step) for cursor in thirds]
         weights = [builder.load(vector_pointer(builder, b_row, index(v * LANES)), align=4) for v in range(vectors)]
         for r, totals in enumerate(sums):
             value = builder.load(builder.gep(columns[r // 3], [builder.mul(o.a_row, index(r % 3))]))
             for total, weight in zip(totals, weights):
-                summands = broadcast(builder, value), weight, builder.load(total)
-                builder.store(call_llvm(builder, f"llvm.fmuladd.v{LANES}f32", VECTOR, *summands), total)
+                add_product(builder, total, broadcast(builder, value), weight)
 
     with cgutils.for_range(builder, o.runs):
         run = runs.take(o.a_jump)
-        thirds = [_Cursor(builder, builder.gep(run, [builder.mul(o.a_row, index(r))])) for r in range(0, rows, 3)]
+        thirds = [Cursor(builder, builder.gep(run, [builder.mul(o.a_row, index(r))])) for r in range(0, rows, 3)]
         with cgutils.for_range(builder, builder.lshr(o.depth, index(1))):
             fetched = ahead.take(index(2 * _FETCHED))
             for line in range(0, 2 * _FETCHED, LINE):
@@ -123,17 +107,17 @@ def _emit_sums(builder: Any, rows: int, vectors: int, o: _Operands, a: Any, upco
 
 def _emit_tiles(builder: Any, rows: int, vectors: int, o: _Operands) -> None:
     index = o.depth.type
-    c, a, a_later, upcoming = (_Cursor(builder, start) for start in (o.c, o.a, o.a_later, o.upcoming))
+    c, a, a_later, upcoming = (Cursor(builder, start) for start in (o.c, o.a, o.a_later, o.upcoming))
 
     def cells(corner: Any, sums: list[list[Any]]) -> Iterator[tuple[Any, Any]]:
-        row = _Cursor(builder, opaque(builder, corner))
+        row = Cursor(builder, opaque(builder, corner))
         for totals in sums:
             start = row.take(o.c_row)
             yield from ((vector_pointer(builder, start, index(v * LANES)), total) for v, total in enumerate(totals))
 
     with cgutils.for_range(builder, o.tiles):
         corner = c.take(builder.mul(o.c_row, index(rows)))
-        row = _Cursor(builder, corner)
+        row = Cursor(builder, corner)
         for _ in range(rows):
             emit_prefetch(builder, row.take(o.c_row), 1, 3)
         ahead = upcoming.take(builder.mul(o.depth, index(_FETCHED)))
@@ -147,9 +131,7 @@ def _emit_tiles(builder: Any, rows: int, vectors: int, o: _Operands) -> None:
             for totals in sums:
                 for v, total in enumerate(totals):
                     bias = builder.load(vector_pointer(builder, o.bias, index(v * LANES)), align=4)
-                    value = builder.fadd(builder.load(total), bias)
-                    bent = builder.fmul(value, broadcast(builder, o.slope))
-                    builder.store(builder.select(builder.fcmp_ordered(">", value, bent), value, bent), total)
+                    builder.store(hinged(builder, builder.fadd(builder.load(total), bias), o.slope), total)
         for output, total in cells(corner, sums):
             builder.store(builder.load(total), output, align=4)
 
@@ -193,6 +175,7 @@ def general_product(
 ) -> None:  # fmt: skip
     """`product`, where a row of a is `runs` stretches of `depth`, `a_jump` apart.
 
+    As many values as a has are fetched meanwhile, from `a_later` on.
     Unless `hinge` is negative, the bias and that activation are applied before the sums leave their registers.
     """
     vectors, slope = ceil_div(columns, LANES), np.float32(slope_below_zero(hinge))
@@ -208,10 +191,11 @@ def general_product(
             finish = hinge >= 0 and run + together == runs and start + count == depth
             while row < rows:
                 height, tiles = _next_tiles(rows - row)
+                later = at(a_later, (run * depth + start) * rows + row * together * count)
                 operands = _Operands(
                     tiles, at(c, row * c_row), c_row, at(a, row * a_row + run * a_jump + start * a_step), a_row, a_step,
-                    together, a_jump, at(a_later, (run * depth + start) * rows + row * together * count), panel, b_step, count,
-                    upcoming, at(panel, 2 * size), adding, finish, bias, slope,
+                    together, a_jump, later, panel, b_step, count, upcoming, at(panel, 2 * size),
+                    adding, finish, bias, slope,
                 )  # fmt: skip
                 _tiles(height, vectors, operands)
                 row += height * tiles

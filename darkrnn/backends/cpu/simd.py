@@ -54,11 +54,6 @@ def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-def opaque(builder: Any, word: Any) -> Any:
-    """The same value, of which the optimiser then knows nothing."""
-    return builder.asm(ir.FunctionType(word.type, [word.type]), "", "=r,0", [word], side_effect=True)
-
-
 def broadcast(builder: Any, scalar: Any) -> Any:
     first = builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, INT32(0))
     return builder.shuffle_vector(first, first, _INTEGERS(None))

@@ -13,14 +13,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.polynomial.polynomial import polyfromroots
 
+from darkrnn.backends.cpu.emitting import hinged, opaque
 from darkrnn.backends.cpu.simd import (
     LANES,
     VECTOR,
     Floats,
-    broadcast,
     emit_load_first,
     emit_store_first,
-    opaque,
     vector_pointer,
 )
 
@@ -108,9 +107,7 @@ def _line(matrix_for: Callable[[int], np.ndarray], transposed: bool = False) -> 
             bias = finish and read(finish[0], True)
             for place, value in zip(targets, (_from_points if transposed else _to_points)(builder, matrix, values)):
                 if finish:
-                    value = builder.fadd(value, bias)
-                    bent = builder.fmul(value, broadcast(builder, finish[1]))
-                    value = builder.select(builder.fcmp_ordered(">", value, bent), value, bent)
+                    value = hinged(builder, builder.fadd(value, bias), finish[1])
                 if lanes and transposed:
                     emit_store_first(builder, place, c, lanes, value)
                 else:
