@@ -259,12 +259,23 @@ def test_reading_images(shape, size):
 
 def convolution_results():
     rng = np.random.default_rng(6)
-    x, results = normal(rng, 5, 30, 34, 24), []
-    for window in (Window(3, padding=2), Window(3, 2, 2, 2)):
-        filters = Filters(normal(rng, 70, 24, 3, 3))
+    results = []
+    for shape, count, window in [
+        ((2, 14, 14, 24), 70, Window(3, padding=2)),
+        ((5, 30, 35, 24), 70, Window(3, padding=2)),
+        ((5, 30, 34, 24), 70, Window(3, 2, 2, 2)),
+        ((2, 20, 70, 3), 5, Window(3, 2, 2, 2)),
+        ((2, 20, 21, 19), 19, Window(3, padding=2, groups=19)),
+        ((100, 1, 1, 1500), 40, Window()),
+    ]:
+        x, filters = normal(rng, *shape), Filters(normal(rng, count, shape[-1] // window.groups, *[window.size] * 2))
         y, total = CPU.convolve(x, filters, window), np.zeros_like(filters.weights)
         CPU.add_filter_gradient(total, [x], [y], window)
         results += [y, total, CPU.convolve_input_gradient(y, filters, window, x.shape), *CPU.moments(y, 1)]
+    sweep = LstmSweep(Filters(normal(rng, 200, 50, 1, 1) / 7), normal(rng, 200), "tanh", False)
+    state = normal(rng, 2, 40, 1, 1, 50)
+    hiddens, _, saved = CPU.lstm_sweep(normal(rng, 120, 1, 1, 200), state, sweep)
+    results += [hiddens, *CPU.lstm_sweep_gradient(hiddens, state, saved, sweep)]
     return np.concatenate([result.ravel() for result in results])
 
 

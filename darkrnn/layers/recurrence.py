@@ -85,10 +85,11 @@ class Recurrence(NamedTuple):
 
     def _stretches(self, resets: np.ndarray | None, run: Run) -> list[tuple[int, slice]]:
         """The first step and the rows of each call of the cell, in order."""
-        firsts = list(range(run.steps)[:: -1 if self.reverse else 1])
+        order = range(run.steps)[:: -1 if self.reverse else 1]
+        firsts = list(order)
         if self.cell.sweeps and not self._skips_padding(run):
-            firsts[1:] = [] if resets is None else np.compress(resets.any(axis=1)[firsts[1:]], firsts[1:]).tolist()
-        ends = [*firsts[1:], -1 if self.reverse else run.steps]
+            firsts[1:] = [] if resets is None else [t for t in order[1:] if resets[t].any()]
+        ends = [*firsts[1:], order.stop]
         spans = [(end + 1, t + 1) if self.reverse else (t, end) for t, end in zip(firsts, ends)]
         return [(t, slice(low * run.streams, high * run.streams)) for t, (low, high) in zip(firsts, spans)]
 

@@ -307,8 +307,8 @@ class CpuBackend(FusedBackend):
         (gates, cells, first_cell), dcell = saved, self.empty(dstate[1].shape)
         self.copy(dcell, dstate[1])
         packed = self._packed(sweep.filters, geometry_of(cells.shape, gates.shape[-1], Window()), direct, "mirrored")
-        given = map(self._dense, (dy, dstate[0]))
-        lstm_sweep.backward(gates, dcell, *given, cells, first_cell, packed, sweep.order(len(dy) // len(dcell)))
+        order = sweep.order(len(dy) // len(dcell))
+        lstm_sweep.backward(gates, dcell, self._dense(dy), self._dense(dstate[0]), cells, first_cell, packed, order)
         return gates, dcell
 
     def sgd_step(

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.cpu.compiler import inline
-from darkrnn.backends.cpu.emitting import Cursor, add_product, hinged
+from darkrnn.backends.cpu.depthwise_pixels import Pixels, filter_pixels
 from darkrnn.backends.cpu.functions import LINEAR, RELIE, activated, slope_below_zero
 from darkrnn.backends.cpu.geometry import decode, encode
 from darkrnn.backends.cpu.partition import even_tasks
@@ -23,18 +18,13 @@ from darkrnn.backends.cpu.simd import (
     Frames,
     Ints,
     at,
-    emit_load_first,
-    emit_store_first,
     load,
     load_first,
     splat,
     store,
     store_first,
-    vector_pointer,
 )
 from darkrnn.backends.operands import Geometry
-
-_ABREAST = (8, 6, 1)  # pixels that may share each load of a weight
 
 
 def pack(weights: np.ndarray, buffers: Buffers) -> np.ndarray:
@@ -54,70 +44,6 @@ def _inside(origin: int, extent: int, g: Geometry) -> tuple[int, int]:
     if origin >= 0 and origin + (g.size - 1) * g.dilation < extent:
         return 0, g.size
     return max(0, ceil_div(-origin, g.dilation)), min(g.size, ceil_div(extent - origin, g.dilation))
-
-
-class _Operands(NamedTuple):
-    """Of some neighbouring pixels. `source` and `weights` point to the first tap that falls within the map."""
-
-    target: Floats
-    source: Floats
-    pixel_step: int
-    rows: int
-    row_step: int
-    columns: int
-    column_step: int
-    weights: Floats
-    weight_row_step: int
-    weight_step: int
-    channels: int
-    bias: Floats
-    slope: float
-
-
-def _emit_vector(builder: Any, abreast: int, o: _Operands, c: Any, lanes: Any) -> None:
-    """One vector of channels, or its first `lanes`."""
-    index = c.type
-
-    def read(pointer: Any, offset: Any) -> Any:
-        if lanes:
-            return emit_load_first(builder, pointer, offset, lanes)
-        return builder.load(vector_pointer(builder, pointer, offset), align=4)
-
-    bias = read(o.bias, c)
-    sums = [cgutils.alloca_once_value(builder, bias) for _ in range(abreast)]
-    lines, weight_lines, targets = (Cursor(builder, builder.gep(p, [c])) for p in (o.source, o.weights, o.target))
-    with cgutils.for_range(builder, o.rows):
-        line, weights = lines.take(o.row_step), Cursor(builder, weight_lines.take(o.weight_row_step))
-        halves = [
-            Cursor(builder, builder.gep(line, [builder.mul(o.pixel_step, index(p))])) for p in range(0, abreast, 4)
-        ]
-        with cgutils.for_range(builder, o.columns):
-            weight = builder.load(vector_pointer(builder, weights.take(o.weight_step), index(0)), align=4)
-            starts = [half.take(o.column_step) for half in halves]
-            for p, total in enumerate(sums):
-                add_product(builder, total, read(starts[p // 4], builder.mul(o.pixel_step, index(p % 4))), weight)
-    for total in sums:
-        target, value = targets.take(o.channels), hinged(builder, builder.load(total), o.slope)
-        if lanes:
-            emit_store_first(builder, target, index(0), lanes, value)
-        else:
-            builder.store(value, vector_pointer(builder, target, index(0)), align=4)
-
-
-@intrinsic
-def _filter(_: Any, abreast: Any, operands: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        o, index = _Operands(*cgutils.unpack_tuple(builder, values[1])), values[0].type
-        whole = builder.and_(o.channels, index(-LANES))
-        for count in _ABREAST:
-            with builder.if_then(builder.icmp_signed("==", values[0], index(count))):
-                with cgutils.for_range_slice(builder, index(0), whole, index(LANES)) as (c, _):
-                    _emit_vector(builder, count, o, c, None)
-                with builder.if_then(builder.icmp_signed("<", whole, o.channels), likely=False):
-                    _emit_vector(builder, count, o, whole, builder.sub(o.channels, whole))
-        return context.get_dummy_value()
-
-    return types.void(types.intp, operands), emit
 
 
 def convolve(y: np.ndarray, x: np.ndarray, packed: np.ndarray, bias: np.ndarray, activation: int, g: Geometry) -> None:
@@ -149,13 +75,13 @@ def _convolve(
             column = min(column, high - count) if count > 1 else column
             left = column * g.stride_x - g.lead
             first, end = _inside(left, g.width, g)
-            operands = _Operands(
+            operands = Pixels(
                 at(line, column * g.channels), at(image, (left + first * g.dilation) * g.channels),
                 g.stride_x * g.channels, end_row - first_row, g.dilation * g.width * g.channels,
                 end - first, g.dilation * g.channels,
                 at(packed, (first_row * g.size + first) * padded), g.size * padded, padded, g.channels, bias, slope,
             )  # fmt: skip
-            _filter(count, operands)
+            filter_pixels(count, operands)
             column += count
         for i in range(0, g.out_width * g.channels if activation > RELIE else 0, LANES):
             n = g.out_width * g.channels - i

@@ -12,9 +12,10 @@ from darkrnn.backends.cpu.functions import RELIE, activated
 from darkrnn.backends.cpu.geometry import decode, encode
 from darkrnn.backends.cpu.partition import even_block, panels_per_task
 from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.product import DEEPEST, LINE, PANEL, TILE_ROWS, ceil_div, general_product, panel_width
+from darkrnn.backends.cpu.product import DEEPEST, ceil_div, general_product, panel_width
 from darkrnn.backends.cpu.simd import (
     LANES,
+    LINE,
     Floats,
     Ints,
     at,
@@ -26,6 +27,7 @@ from darkrnn.backends.cpu.simd import (
     store,
     store_first,
 )
+from darkrnn.backends.cpu.tile import PANEL, TILE_ROWS
 from darkrnn.backends.cpu.windows import copy_run, gather, padded_lines, row_step_for
 from darkrnn.backends.operands import Geometry
 from darkrnn.backends.threads import thread_count
@@ -165,7 +167,8 @@ def _by_pixels(
             gather(at(rows, done * row_step), row_step, image, g, pixel, run, channels)
             done += run
 
-    stretch = depth if count * depth <= 2 * _CACHED_FLOATS else _DEPTH
+    most = min(g.frames * area, 96)  # not `count`, or the threads would decide the order of the sums
+    stretch = depth if most * depth <= 2 * _CACHED_FLOATS else _DEPTH
     for start in range(0, depth, stretch):
         for panel in range(piece * span, min((piece + 1) * span, panels)):
             k = group * filters + panel * width

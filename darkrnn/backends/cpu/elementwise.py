@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.product import LINE, ceil_div, round_up
-from darkrnn.backends.cpu.simd import LANES, Floats, load_first, splat, sqrt, store_first
+from darkrnn.backends.cpu.product import ceil_div, round_up
+from darkrnn.backends.cpu.simd import LANES, LINE, Floats, load_first, splat, sqrt, store_first
 
 BLOCK = 16 * 1024  # values per task
 

@@ -13,8 +13,9 @@ import numpy as np
 from darkrnn.backends.cpu.compiler import inline
 from darkrnn.backends.cpu.functions import logistic, tanh
 from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.product import PANEL, ceil_div, fetch, panel_width, product
+from darkrnn.backends.cpu.product import ceil_div, fetch, panel_width, product
 from darkrnn.backends.cpu.simd import LANES, Floats, at, load, load_first, store, store_first
+from darkrnn.backends.cpu.tile import PANEL
 from darkrnn.backends.threads import thread_count
 
 _LEAST_STREAMS = 12  # of a task; with fewer, reading the weights takes longer than multiplying by them

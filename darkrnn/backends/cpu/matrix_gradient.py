@@ -8,9 +8,10 @@ from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.cpu.compiler import inline
 from darkrnn.backends.cpu.partition import gradient_parts
 from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.product import DEEPEST, LINE, PANEL, TILE_ROWS, ceil_div, fetch, product, round_up
+from darkrnn.backends.cpu.product import DEEPEST, ceil_div, fetch, product, round_up
 from darkrnn.backends.cpu.simd import (
     LANES,
+    LINE,
     Floats,
     Frames,
     at,
@@ -20,6 +21,7 @@ from darkrnn.backends.cpu.simd import (
     store,
     store_first,
 )
+from darkrnn.backends.cpu.tile import PANEL, TILE_ROWS
 from darkrnn.backends.cpu.windows import copy_run
 from darkrnn.backends.operands import Geometry
 

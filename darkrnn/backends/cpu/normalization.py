@@ -8,8 +8,8 @@ from __future__ import annotations
 from darkrnn.backends.cpu.compiler import inline
 from darkrnn.backends.cpu.functions import activated, value_and_slope
 from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.product import LINE, ceil_div
-from darkrnn.backends.cpu.simd import LANES, Floats, Vector, at, load_first, prefetch, splat, store_first
+from darkrnn.backends.cpu.product import ceil_div
+from darkrnn.backends.cpu.simd import LANES, LINE, Floats, Vector, at, load_first, prefetch, splat, store_first
 
 _STRIP = 8  # rows
 

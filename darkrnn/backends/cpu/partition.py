@@ -8,7 +8,8 @@ import numpy as np
 
 from darkrnn.backends.cpu import copying, elementwise
 from darkrnn.backends.cpu.buffers import Buffers
-from darkrnn.backends.cpu.product import TILE_ROWS, ceil_div, round_up
+from darkrnn.backends.cpu.product import ceil_div, round_up
+from darkrnn.backends.cpu.tile import TILE_ROWS
 from darkrnn.backends.threads import thread_count
 
 _GRADIENT_TASKS = 16

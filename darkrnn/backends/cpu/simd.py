@@ -28,8 +28,9 @@ if _pretended := os.environ.get(
 ):  # lets the tests build another processor's shapes; LLVM splits them
     LANES, REGISTERS = map(int, _pretended.split(","))
 _HAS_MASKS = LANES == 16
+LINE = 16  # floats in a cache line
 
-INT32 = ir.IntType(32)
+INT32, INT64 = ir.IntType(32), ir.IntType(64)
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(INT32, LANES)
 _MASK = ir.VectorType(ir.IntType(1), LANES)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from darkrnn.backends.cpu.compiler import inline, routine
-from darkrnn.backends.cpu.product import LINE, ceil_div
-from darkrnn.backends.cpu.simd import LANES, Floats, at, load, load_first, splat, store
+from darkrnn.backends.cpu.product import ceil_div
+from darkrnn.backends.cpu.simd import LANES, LINE, Floats, at, load, load_first, splat, store
 from darkrnn.backends.operands import Geometry
 
 

@@ -18,8 +18,9 @@ from darkrnn.backends.cpu.compiler import inline
 from darkrnn.backends.cpu.geometry import decode, encode
 from darkrnn.backends.cpu.partition import even_block
 from darkrnn.backends.cpu.pool import Kernel, is_prepared
-from darkrnn.backends.cpu.product import LINE, PANEL, TILE_ROWS, ceil_div, fetch, panel_width, product, round_up
-from darkrnn.backends.cpu.simd import LANES, Floats, Ints, at, load_strided, store
+from darkrnn.backends.cpu.product import ceil_div, fetch, panel_width, product, round_up
+from darkrnn.backends.cpu.simd import LANES, LINE, Floats, Ints, at, load_strided, store
+from darkrnn.backends.cpu.tile import PANEL, TILE_ROWS
 from darkrnn.backends.cpu.winograd_lines import times_g
 from darkrnn.backends.cpu.winograd_patches import (
     HALF,

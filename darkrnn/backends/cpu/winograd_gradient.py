@@ -9,8 +9,9 @@ from darkrnn.backends.cpu.compiler import inline
 from darkrnn.backends.cpu.geometry import decode, encode
 from darkrnn.backends.cpu.partition import gradient_parts
 from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.product import PANEL, ceil_div, product, round_up
+from darkrnn.backends.cpu.product import ceil_div, product, round_up
 from darkrnn.backends.cpu.simd import LANES, Floats, Frames, Ints, at
+from darkrnn.backends.cpu.tile import PANEL
 from darkrnn.backends.cpu.winograd_lines import times_gt
 from darkrnn.backends.cpu.winograd_patches import (
     HALF,

@@ -23,7 +23,8 @@ from darkrnn.backends.cpu.simd import (
     vector_pointer,
 )
 
-_POINTS = {4: (0, 1, -1, 2, -2), 6: (0, 1, -1, 2, -2, 0.5, -0.5)}
+# These amplify rounding about least; for m = 4, half as much as the usual 1 and 2.
+_POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 6: (0, 1, -1, 2, -2, 0.5, -0.5)}
 _FUSE = ["contract"]
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from darkrnn.backends.cpu.compiler import inline, routine
 from darkrnn.backends.cpu.functions import LINEAR, RELIE, activated, slope_below_zero
-from darkrnn.backends.cpu.product import LINE, ceil_div
-from darkrnn.backends.cpu.simd import LANES, Floats, at, load_first, prefetch, splat, store, store_first
+from darkrnn.backends.cpu.product import ceil_div
+from darkrnn.backends.cpu.simd import LANES, LINE, Floats, at, load_first, prefetch, splat, store, store_first
 from darkrnn.backends.cpu.winograd_lines import Edge, times_a, times_at, times_bt
 from darkrnn.backends.operands import Geometry
 
