@@ -35,7 +35,7 @@ from darkrnn.backends.threads import thread_count
 _CACHED_FLOATS = 48 * 1024  # of windows, for one task at one time
 _WORTH_SHARING = 200_000  # multiply-adds
 _TASK_WORK = 1_000_000
-_PACKED_PANELS = 4
+_PACKED_CHANNELS = 4 * LINE
 _DEPTH = 512  # of a matrix product's rows, taken at one time
 
 
@@ -45,20 +45,23 @@ def pack(weights: np.ndarray, buffers: Buffers) -> np.ndarray:
     width = panel_width(filters)
     packed = buffers.empty((groups, ceil_div(filters, width), size, size, channels, width))
     steps = [step // 4 for step in weights.strides]
-    span = _PACKED_PANELS if steps[1] == 1 else 1  # where filters lie side by side, a task reads longer runs of them
-    _pack(groups * ceil_div(packed.shape[1], span), packed, weights, filters, channels, size, span, *steps)
+    # A task reads neighbours: some channels of all filters where those lie side by side, or else a panel's filters.
+    span, chunk = (packed.shape[1], _PACKED_CHANNELS) if steps[1] == 1 else (1, channels)
+    tasks = groups * ceil_div(packed.shape[1], span) * ceil_div(channels, chunk)
+    _pack(tasks, packed, weights, filters, channels, size, span, chunk, *steps)
     return packed
 
 
 @Kernel
 def _pack(
     task: int, scratch: Floats, packed: Floats, weights: Floats, filters: int, channels: int, size: int, span: int,
-    group_step: int, filter_step: int, channel_step: int, row_step: int, column_step: int,
+    chunk: int, group_step: int, filter_step: int, channel_step: int, row_step: int, column_step: int,
 ) -> None:  # fmt: skip
     width = panel_width(filters)
     panels = ceil_div(filters, width)
-    group, piece = divmod(task, ceil_div(panels, span))
-    for first in range(0, channels, LINE):  # each cache line is used up at once, whichever way the weights lie
+    rest, start = divmod(task, ceil_div(channels, chunk))
+    group, piece = divmod(rest, ceil_div(panels, span))
+    for first in range(start * chunk, min((start + 1) * chunk, channels), LINE):  # each cache line is used up at once
         for k in range(piece * span * width, min((piece + 1) * span * width, filters), LANES):
             source = at(weights, group * group_step + k * filter_step)
             panel = at(packed, (group * panels + k // width) * size * size * channels * width + k % width)

@@ -13,7 +13,7 @@ import numpy as np
 from darkrnn.backends.cpu.compiler import inline
 from darkrnn.backends.cpu.functions import logistic, tanh
 from darkrnn.backends.cpu.pool import Kernel
-from darkrnn.backends.cpu.product import ceil_div, fetch, panel_width, product
+from darkrnn.backends.cpu.product import ceil_div, panel_width, product
 from darkrnn.backends.cpu.simd import LANES, Floats, at, load, load_first, store, store_first
 from darkrnn.backends.cpu.tile import PANEL
 from darkrnn.backends.threads import thread_count
@@ -60,13 +60,6 @@ def _share(task: int, streams: int, width: int, block: int, span: int) -> tuple[
     return first * block, min(block, streams - first * block), start, min(start + span * PANEL, width)
 
 
-@inline
-def _fetch_rows(corner: Floats, rows: int, row_step: int) -> None:
-    """A panel's worth of each row, to arrive during a product."""
-    for row in range(rows):
-        fetch(at(corner, row * row_step), PANEL)
-
-
 @Kernel
 def _step(
     task: int, sums: Floats, t: int, first_step: int, direction: int, gates: Floats, hiddens: Floats, cells: Floats,
@@ -81,14 +74,16 @@ def _step(
     for unit in range(start, end, PANEL):
         units = min(PANEL, end - unit)
         for gate in range(4):
-            _fetch_rows(at(gates, gate * width + unit), count, 4 * width)
             weights = at(packed, (gate * ceil_div(width, panel) * panel + unit) * width)
             product(at(sums, gate * plane), PANEL, hidden_before, width, 1, weights, panel, count, units, width, 0)
             for k in range(0, units, LANES):
                 own, n = at(sums, gate * plane + k), units - k
                 column, shift = at(gates, gate * width + unit + k), load_first(bias, gate * width + unit + k, n)
+                # Apart, since a load waits for any earlier store whose address ends in the same 12 bits.
                 for row in range(count):
-                    total = load_first(column, 4 * row * width, n) + (load(own, row * PANEL) + shift)
+                    store(own, row * PANEL, load_first(column, 4 * row * width, n) + (load(own, row * PANEL) + shift))
+                for row in range(count):
+                    total = load(own, row * PANEL)
                     value = tanh(total) if gate == 2 else logistic(total)
                     store(own, row * PANEL, value)
                     store_first(column, 4 * row * width, n, value)
@@ -115,15 +110,8 @@ def _step_gradient(
         units = min(PANEL, end - unit)
         dhidden, row_step = at(dlast, first * width + unit), width
         if t != last_step:
-            dhidden, row_step = sums, PANEL
-            _fetch_rows(at(dy, unit), count, width)
-            _fetch_rows(at(cell_before, unit), count, width)
-            for gate in range(4):
-                _fetch_rows(at(gates, gate * width + unit), count, 4 * width)
-                weights = at(packed, 4 * unit * width + gate * width * panel)
-                product(
-                    sums, PANEL, at(dgates_after, gate * width), 4 * width, 1, weights, panel, count, units, width, gate
-                )
+            dhidden, row_step, weights = sums, PANEL, at(packed, 4 * unit * width)
+            product(sums, PANEL, dgates_after, 4 * width, 1, weights, panel, count, units, 4 * width, 0)
         for k in range(0, units, LANES):
             for row in range(count):
                 own, i, n = at(gates, 4 * row * width + unit + k), row * width + unit + k, units - k
