@@ -8,7 +8,7 @@ from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.cpu.compiler import inline
 from darkrnn.backends.cpu.geometry import decode, encode
 from darkrnn.backends.cpu.partition import gradient_parts
-from darkrnn.backends.cpu.pool import Kernel
+from darkrnn.backends.cpu.pool import Kernel, is_prepared
 from darkrnn.backends.cpu.product import ceil_div, product, round_up
 from darkrnn.backends.cpu.simd import LANES, Floats, Frames, Ints, at
 from darkrnn.backends.cpu.tile import PANEL
@@ -26,6 +26,7 @@ from darkrnn.backends.cpu.winograd_patches import (
 from darkrnn.backends.operands import Geometry
 
 _BLOCK = 48  # patches transformed at once
+_KEPT_BLOCKS = 4  # of transformed input, at most, for the next filters
 _CHANNELS, _FILTERS = 128, STRETCH  # of a task
 
 
@@ -33,34 +34,38 @@ def add_filter_gradient(
     total: np.ndarray, xs: np.ndarray, dys: np.ndarray, g: Geometry, m: int, buffers: Buffers
 ) -> None:
     pieces = ceil_div(g.channels, _CHANNELS) * ceil_div(g.filters, _FILTERS)
-    planes = plane_size(_BLOCK, _CHANNELS) + plane_size(_BLOCK, _FILTERS) + plane_size(_CHANNELS, _FILTERS)
-    scratch = HALF + (m + 2) ** 2 * planes
     with gradient_parts(total, pieces, patch_count(g, m) // (2 * _BLOCK), buffers) as parts:
-        _filter_gradient(len(parts) * pieces, parts, xs, dys, encode(g), m, len(parts), scratch=scratch)
+        blocks = ceil_div(patch_count(g, m), len(parts) * _BLOCK)
+        slots = blocks if blocks <= _KEPT_BLOCKS and g.filters > _FILTERS else 1
+        planes = slots * plane_size(_BLOCK, _CHANNELS) + plane_size(_BLOCK, _FILTERS) + plane_size(_CHANNELS, _FILTERS)
+        arguments = parts, xs, dys, encode(g), m, len(parts), slots
+        _filter_gradient(len(parts) * pieces, *arguments, scratch=HALF + (m + 2) ** 2 * planes)
 
 
 @Kernel
 def _filter_gradient(
-    task: int, half: Floats, totals: Floats, xs: Frames, dys: Frames, geometry: Ints, m: int, parts: int
+    task: int, half: Floats, totals: Floats, xs: Frames, dys: Frames, geometry: Ints, m: int, parts: int, slots: int
 ) -> None:
     g, planes = decode(geometry), (m + 2) ** 2
-    rest, c0 = divmod(task, ceil_div(g.channels, _CHANNELS))
-    part, k0 = divmod(rest, ceil_div(g.filters, _FILTERS))
+    rest, k0 = divmod(task, ceil_div(g.filters, _FILTERS))
+    part, c0 = divmod(rest, ceil_div(g.channels, _CHANNELS))
     c0, k0 = c0 * _CHANNELS, k0 * _FILTERS
     channels, filters = min(_CHANNELS, g.channels - c0), min(_FILTERS, g.filters - k0)
     row_step, width = round_up(channels, LANES), round_up(filters, LANES)
     input_plane, gradient_plane = plane_size(_BLOCK, row_step), plane_size(_BLOCK, width)
-    inputs, sum_plane = at(half, HALF), plane_size(channels, width)
-    gradients = at(inputs, planes * input_plane)
+    gradients, sum_plane = at(half, HALF + slots * planes * input_plane), plane_size(channels, width)
     sums = at(gradients, planes * gradient_plane)
 
     start, end = patch_count(g, m) * part // parts, patch_count(g, m) * (part + 1) // parts
+    is_kept = is_prepared(half, rest) and end - start <= slots * _BLOCK
     for first in range(start, end, _BLOCK):
+        inputs = at(half, HALF + (first - start) // _BLOCK % slots * planes * input_plane)
         count = min(_BLOCK, end - first)
         for p in range(count):
             frame, top, left = corner(g, m, first + p)
             x, dy = at(xs[frame], c0), at(dys[frame], k0)
-            transform_input(at(inputs, p * row_step), input_plane, x, g, m, top, left, channels, half)
+            if not is_kept:
+                transform_input(at(inputs, p * row_step), input_plane, x, g, m, top, left, channels, half)
             transform_gradient(at(gradients, p * width), gradient_plane, dy, g, m, top, left, filters, half)
         for e in range(planes):
             values = at(inputs, e * input_plane)
