@@ -17,11 +17,9 @@ class Flags:
     has_label: np.ndarray
 
     @staticmethod
-    @lru_cache(maxsize=16)  # with what each has worked out, since frame after frame asks for the same
     def continuing(steps: int, streams: int) -> "Flags":
         """The middle of sequences: no start, no end, no padding."""
-        no, yes = (np.broadcast_to(value, (steps, streams)) for value in (False, True))
-        return Flags(no, no, yes, yes)
+        return (_shared_continuing if steps == 1 else _continuing)(steps, streams)
 
     @classmethod
     def whole(cls, lengths: Any, steps: int | None = None) -> Self:
@@ -51,6 +49,14 @@ class Flags:
         streams = self.start.shape[1]
         firsts, lasts = np.argwhere(self.start.T), np.argwhere(self.end.T)
         return [np.arange(first, last + 1) * streams + b for (b, first), (_, last) in zip(firsts, lasts, strict=True)]
+
+
+def _continuing(steps: int, streams: int) -> Flags:
+    no, yes = (np.broadcast_to(value, (steps, streams)) for value in (False, True))
+    return Flags(no, no, yes, yes)
+
+
+_shared_continuing = lru_cache(maxsize=16)(_continuing)  # frame after frame is spared the cached properties
 
 
 class OneHot(NamedTuple):

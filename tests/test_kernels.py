@@ -11,7 +11,7 @@ from helpers import model_of
 
 from darkrnn.backends import threads
 from darkrnn.backends.activations import ACTIVATIONS
-from darkrnn.backends.cpu import simd, winograd
+from darkrnn.backends.cpu import direct, simd, winograd
 from darkrnn.backends.cpu.backend import CpuBackend
 from darkrnn.backends.cpu.buffers import Buffers
 from darkrnn.backends.operands import AdamStep, Affine, Filters, LstmSweep, Window, geometry_of
@@ -82,6 +82,7 @@ def test_convolution_of_any_shape(seed):
         ((9, 28, 33, 9), 8, 4, 6),
         ((5, 17, 23, 256), 67, 2, 6),
         ((11, 20, 37, 70), 131, 0, 6),
+        ((9, 17, 23, 140), 330, 2, 6),
     ],
 )
 def test_winograd_convolution(shape, count, padding, m):
@@ -304,6 +305,24 @@ def test_sweeps_of_several_callers_stay_apart(count, monkeypatch):
         np.testing.assert_allclose(
             list(callers.map(lambda own: net.run(own, net.new_state()), xs)), expected, atol=1e-5
         )
+
+
+def test_a_replayed_step_follows_its_input_however_that_lies():
+    net = model_of("[net] width=9 height=7 channels=3 [conv_lstm] output=5 pad=1", "cpu")
+    xs = normal(np.random.default_rng(0), 7, 1, 3, 7, 9)
+    expected = net.run(xs, net.new_state())
+    unaligned = np.frombuffer(b"\0" + xs[6].tobytes(), np.float32, offset=1).reshape(xs[6].shape)
+    given = [*xs[:4], np.asfortranarray(xs[4]), xs[5].astype(np.float64), unaligned]
+    np.testing.assert_allclose([net.step(x) for x in given], expected, atol=1e-5)
+
+
+def test_a_normalised_recurrence_packs_its_weights_once_for_all_steps(monkeypatch):
+    net = model_of("[net] inputs=4 [lstm] output=3 batch_normalize=1 [cost]", "cpu")
+    packs, pack = [], direct.pack
+    monkeypatch.setattr(direct, "pack", lambda *arguments: packs.append(1) or pack(*arguments))
+    xs = normal(np.random.default_rng(0), 9, 5, 4)
+    net.train_step(xs, xs[..., :3])
+    assert len(packs) == 3  # the input's weights, and the recurrent ones in each direction
 
 
 def test_buffers_never_overlap_and_freed_ones_join():

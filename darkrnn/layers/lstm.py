@@ -25,11 +25,8 @@ class Lstm(CellLayer):
 
     def build(self, inputs: Sequence[Shape]) -> Shape:
         o = self.options
-        sizes = inputs[0].size, o.output
-        cell = (
-            LstmCell(Recipe(self.site, normalize=True), *sizes)
-            if o.batch_normalize
-            else PlainLstmCell(self.site, *sizes)
-        )
+        cell: LstmCell = PlainLstmCell(self.site, inputs[0].size, o.output)
+        if o.batch_normalize:
+            cell = LstmCell(Recipe(self.site, normalize=True), inputs[0].size, o.output)
         self.use(cell, inputs[0], _ORDERS[self.site.dialect])
         return inputs[0].flat(o.output)

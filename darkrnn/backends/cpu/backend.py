@@ -108,13 +108,12 @@ class CpuBackend(FusedBackend):
 
     def take_rows(self, table: Array, indices: np.ndarray) -> Array:
         rows, block = self.empty((len(indices), table.shape[1])), rows_per_task(table.shape[1])
-        places = np.clip(indices, 0, len(table) - 1).astype(np.int64)
+        places = _within(indices, table)
         rowwise.take_rows(ceil_div(len(rows), block), rows, self._dense(table), places, *rows.shape, block)
         return rows
 
     def add_rows(self, total: Array, indices: np.ndarray, rows: Array) -> None:
-        count, width = rows.shape
-        places = np.clip(indices, 0, len(total) - 1).astype(np.int64)
+        places, (count, width) = _within(indices, total), rows.shape
         rowwise.add_rows(ceil_div(width, rowwise.COLUMNS), total, places, self._dense(rows), count, width)
 
     def squared_norm(self, x: Array) -> Array:
@@ -162,9 +161,8 @@ class CpuBackend(FusedBackend):
     def add_filter_gradient(self, total: Array, xs: Sequence[Array], dys: Sequence[Array], window: Window) -> None:
         xs, dys = [self._dense(x) for x in xs], [self._dense(dy) for dy in dys]
         g = geometry_of((sum(map(len, xs)), *xs[0].shape[1:]), len(total), window)
-        _filter_gradient_method(g).add_filter_gradient(
-            total, frame_addresses(xs), frame_addresses(dys), g, self._buffers
-        )
+        method = _filter_gradient_method(g)
+        method.add_filter_gradient(total, frame_addresses(xs), frame_addresses(dys), g, self._buffers)
 
     def _convolve(
         self, x: Array, filters: Filters, g: Geometry, use: str, bias: Array | None, activation: str
@@ -341,6 +339,11 @@ def _filter_gradient_method(g: Geometry) -> Any:
 
 def _summands(first: Array, second: Array | None) -> tuple[Array, Array, int]:
     return (first, first, 0) if second is None else (first, second, 1)
+
+
+def _within(indices: np.ndarray, table: Array) -> np.ndarray:
+    """Kernels check no bounds."""
+    return np.clip(indices, 0, len(table) - 1).astype(np.int64)
 
 
 def _flat_tasks(array: Array) -> int:

@@ -58,10 +58,8 @@ def _convolve(
 ) -> None:  # fmt: skip
     """Pixels whose windows lie within the map's width go abreast, the last of them twice if need be."""
     g = decode(geometry)
-    padded, slope = (
-        round_up(g.channels, LANES),
-        np.float32(slope_below_zero(activation if activation <= RELIE else LINEAR)),
-    )
+    padded = round_up(g.channels, LANES)
+    slope = np.float32(slope_below_zero(activation if activation <= RELIE else LINEAR))
     low = ceil_div(max(g.lead, 0), g.stride_x)
     high = min((g.width + g.lead - (g.size - 1) * g.dilation - 1) // g.stride_x + 1, g.out_width)
     abreast = 1 if high - low < 6 else 6 if high - low < 8 or ceil_div(high - low, 6) == ceil_div(high - low, 8) else 8
