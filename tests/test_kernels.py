@@ -185,6 +185,22 @@ def test_normalise_and_activate(activation):
     check("gradient_sums", dy, x, activation, affine, normal(rng, 3, 21), tolerance=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("activation", "gain", "in_place"),
+    [("leaky", -0.3, True), ("linear", 2, True), ("leaky", 0, False), ("leaky", 1e-4, False), ("relu", 1, False)],
+)
+def test_an_output_stands_for_its_input_only_where_that_can_be_undone(activation, gain, in_place):
+    rng = np.random.default_rng(1)
+    (x, dy), (mean, shift, *plus) = normal(rng, 2, 6, 9, 41, 21), normal(rng, 4, 3, 21)
+    affine = Affine(np.where(np.arange(21) == 5, gain, np.ones((3, 1))).astype(np.float32), shift)
+    y, kept, name = CPU.activate_over(x.copy(), activation, affine, np.ones_like(mean))
+    assert (kept is y) == in_place
+    assert_close(y, EXACT.activate(widened(x), activation, affine))
+    for primitive, last in (("activation_gradient", Affine(*plus)), ("gradient_sums", mean)):
+        expected = getattr(EXACT, primitive)(dy, widened(x), activation, affine, last)
+        assert_close(np.array(getattr(CPU, primitive)(dy, kept, name, affine, last)), np.array(expected))
+
+
 @pytest.mark.parametrize("activation", [name for name in ACTIVATIONS if not name.startswith("normalize")])
 def test_activations_survive_extremes_and_pass_nan_on(activation):
     x = np.array([[-1e4, -90, 90, 1e4]], np.float32)

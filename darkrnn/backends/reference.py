@@ -144,6 +144,12 @@ class Backend:
     def activate(self, x: Array, activation: str, affine: Affine | None = None) -> Array:
         return ACTIVATIONS[activation].forward(self.xp, _mapped(x, affine))
 
+    def activate_over(
+        self, x: Array, activation: str, affine: Affine, inverse_deviation: Array
+    ) -> tuple[Array, Array, str]:
+        """`activate`, which may use up x. Also returns what stands for x and the activation in the next two."""
+        return self.activate(x, activation, affine), x, activation
+
     def activation_gradient(
         self, dy: Array, x: Array, activation: str, affine: Affine | None = None, plus: Affine | None = None
     ) -> Array:

@@ -24,7 +24,7 @@ class BatchNorm(Layer):
         return inputs[0]
 
     def forward(self, inputs: Arrays, run: Run) -> tuple[Array, Saved]:
-        return self.normalization.forward(inputs[0], "linear", run)
+        return self.normalization.forward(inputs[0], "linear", run, shared=True)
 
     def backward(self, dy: Array, saved: Saved, run: Run) -> Arrays:
         return [self.normalization.backward(dy, saved, run)]

@@ -42,7 +42,10 @@ class Normalization:
         variance = self.variance.value
         return 1 / (variance**0.5 + 1e-6) if self._dialect == PJREDDIE else (variance + EPSILON) ** -0.5
 
-    def forward(self, x: Array, activation: str, run: Run, groups: int = 1) -> tuple[Array, _Saved]:
+    def forward(
+        self, x: Array, activation: str, run: Run, groups: int = 1, shared: bool = False
+    ) -> tuple[Array, _Saved]:
+        """Uses up x, unless it is `shared` with other layers."""
         backend, present = run.backend, None
         frames = run.flags.has_input.reshape(groups, -1)
         counts = frames.sum(axis=1, keepdims=True) * x.shape[1] * x.shape[2] * run.training
@@ -68,7 +71,11 @@ class Normalization:
             share = backend.from_host(enough / np.maximum(counts, 1))
         gain = self.scales.value * inverse
         affine = Affine(gain, self.biases.value - gain * mean)
-        return backend.activate(x, activation, affine), _Saved(x, activation, affine, mean, inverse, share, present)
+        if shared:
+            y = backend.activate(x, activation, affine)
+        else:
+            y, x, activation = backend.activate_over(x, activation, affine, inverse)
+        return y, _Saved(x, activation, affine, mean, inverse, share, present)
 
     def backward(self, dy: Array, saved: _Saved, run: Run) -> Array:
         x, activation, affine, mean, inverse, share, present = saved

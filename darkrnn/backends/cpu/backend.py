@@ -45,11 +45,12 @@ from darkrnn.backends.operands import (
 from darkrnn.backends.reference import Backend
 
 _ZERO = np.zeros((), np.float32)
+_UNDOABLE, _UNDONE = ("linear", "leaky"), "output of "
 
 
 class CpuBackend(FusedBackend):
     name = "the CPU"
-    codes = CODES
+    codes = CODES | {_UNDONE + name: ~CODES[name] for name in _UNDOABLE}
 
     def __init__(self) -> None:
         super().__init__(np.float32)
@@ -214,6 +215,17 @@ class CpuBackend(FusedBackend):
         if activation not in CODES:
             recording.spoil()
         return super().activate(x, activation, affine)
+
+    def activate_over(
+        self, x: Array, activation: str, affine: Affine, inverse_deviation: Array
+    ) -> tuple[Array, Array, str]:
+        """Where y gives x back, one array serves for both (Rota Bulò and others, 2018). A small gain would blur x."""
+        least_gain = (1e-2 * abs(affine.shift) + 1e-12) * inverse_deviation
+        if activation not in _UNDOABLE or not (abs(affine.gain) > least_gain).all():
+            return super().activate_over(x, activation, affine, inverse_deviation)
+        x = self._dense(x)
+        self._over_runs("activate", x, len(affine.gain), x, x, *map(self._dense, affine), CODES[activation])
+        return x, x, _UNDONE + activation
 
     def max_pool(self, x: Array, window: Window) -> Array:
         g = geometry_of(x.shape, x.shape[-1], window)

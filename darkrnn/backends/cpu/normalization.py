@@ -6,10 +6,10 @@ Most go down a strip of rows with one vector of channels, whose coefficients and
 from __future__ import annotations
 
 from darkrnn.backends.cpu.compiler import inline
-from darkrnn.backends.cpu.functions import activated, value_and_slope
+from darkrnn.backends.cpu.functions import activated, slope_below_zero, value_and_slope
 from darkrnn.backends.cpu.pool import Kernel
 from darkrnn.backends.cpu.product import ceil_div
-from darkrnn.backends.cpu.simd import LANES, LINE, Floats, Vector, at, load_first, prefetch, splat, store_first
+from darkrnn.backends.cpu.simd import LANES, LINE, Floats, Vector, at, load_first, prefetch, splat, store_first, where
 
 _STRIP = 8  # rows
 
@@ -33,6 +33,15 @@ def _accumulate(sums: Floats, task: int, channels: int, c: int, first: Vector, s
     target, n = at(sums, 2 * task * channels + c), channels - c
     store_first(target, 0, n, load_first(target, 0, n) + first)
     store_first(target, channels, n, load_first(target, channels, n) + second)
+
+
+@inline
+def _input_and_slope(kept: Vector, scale: Vector, offset: Vector, activation: int) -> tuple[Vector, Vector]:
+    """A negative code is the complement of a hinge's, whose output was kept in place of its input."""
+    if activation >= 0:
+        return kept, value_and_slope(kept * scale + offset, activation)[1]
+    slope = where(kept > 0.0, 1.0, slope_below_zero(~activation))
+    return (kept - offset * slope) / (scale * slope), slope
 
 
 @Kernel
@@ -88,8 +97,8 @@ def sum_gradients(
             middle = load_first(mean, own, n)
             total, weighted = splat(0.0), splat(0.0)
             for row in range(strip, min(strip + _STRIP, end)):
-                value = load_first(x, row * channels + c, n)
-                g = load_first(dy, row * channels + c, n) * value_and_slope(value * scale + offset, activation)[1]
+                value, slope = _input_and_slope(load_first(x, row * channels + c, n), scale, offset, activation)
+                g = load_first(dy, row * channels + c, n) * slope
                 total += g
                 weighted += g * (value - middle)
             _accumulate(sums, task, channels, c, total, weighted)
@@ -104,7 +113,7 @@ def activation_gradient(
     for row in range(start, end):
         for c in range(0, channels, LANES):
             i, own, n = row * channels + c, run * channels + c, channels - c
-            value, scale = load_first(x, i, n), load_first(gain, own, n)
-            slope = value_and_slope(value * scale + load_first(shift, own, n), activation)[1]
+            scale = load_first(gain, own, n)
+            value, slope = _input_and_slope(load_first(x, i, n), scale, load_first(shift, own, n), activation)
             extra = value * load_first(plus_gain, own, n) + load_first(plus_shift, own, n)
             store_first(dx, i, n, load_first(dy, i, n) * slope * scale + extra)
