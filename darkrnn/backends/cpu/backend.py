@@ -55,6 +55,7 @@ class CpuBackend(FusedBackend):
     def __init__(self) -> None:
         super().__init__(np.float32)
         self._buffers = Buffers()
+        self._lasting = Buffers()  # for packed weights, which would split the gaps between maps
 
     def empty(self, shape: Sequence[int]) -> Array:
         return (recording.local.buffers or self._buffers).empty(shape)
@@ -181,7 +182,7 @@ class CpuBackend(FusedBackend):
             if use == "mirrored":
                 weights = weights.transpose(0, 2, 1, 3, 4)[..., ::-1, ::-1]
             pack = method.pack_for_spreading if use == "spreading" else method.pack
-            filters.packed[key] = pack(weights, self._buffers)
+            filters.packed[key] = pack(weights, self._lasting)
         return filters.packed[key]
 
     def _constant(self, value: float, runs: int, channels: int) -> Array:

@@ -72,7 +72,7 @@ class Buffers:
 
     def __init__(self, smallest: int = 1024) -> None:
         self._smallest = smallest  # floats; below this the system's allocator is as good
-        self._arena = _Arena()
+        self._arena, self._shelved = _Arena(), _Arena()  # shelved blocks never return, and would split the gaps
         self._shelves: defaultdict[int, list[tuple[_Extent, memoryview]]] = defaultdict(list)
         self._lent: dict[int, tuple[Any, list[Any], Any]] = {}  # the array's watcher, its block's home, the block
 
@@ -87,7 +87,7 @@ class Buffers:
             try:
                 block = home.pop()
             except IndexError:
-                block = self._arena.take(math.ceil(2 ** (shelf / 4)))
+                block = self._shelved.take(math.ceil(2 ** (shelf / 4)))
         owner = np.frombuffer(block[1], np.float32, count)  # every view keeps this array alive, not the block
         watcher = weakref.ref(owner, self._give_back)
         self._lent[id(watcher)] = watcher, home, block
