@@ -118,12 +118,12 @@ def threads(shared: Path) -> None:
     for workload in WORKLOADS[:4]:
         # One for each count, since a recorded step keeps the division of work that it was recorded with.
         actions, seconds = {count: prepared(workload, shared, False, "cpu") for count in (1, 2)}, []
-        for count in (1, 2) * 9:
+        for count in (1, 2) * 25:
             set_thread_count(count)
             control = medians([lambda: matrix @ matrix], 5)
             time.sleep(0.15)  # for BLAS's threads to stop spinning
             seconds.append([*medians([actions[count]], 15 if workload.kind == "frame" else 1), *control])
-        ours, numpys = np.median(seconds[::2], axis=0) / np.median(seconds[1::2], axis=0)
+        ours, numpys = np.median(np.divide(seconds[::2], seconds[1::2]), axis=0)  # neighbours in time share the noise
         click.echo(f"{workload}: two threads give {ours:.2f} times one; in NumPy's matrix product, {numpys:.2f}")
     set_thread_count(own)
 
