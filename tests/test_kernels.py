@@ -283,7 +283,7 @@ def convolution_results():
         ((5, 30, 34, 24), 70, Window(3, 2, 2, 2)),
         ((2, 20, 70, 3), 5, Window(3, 2, 2, 2)),
         ((2, 20, 21, 19), 19, Window(3, padding=2, groups=19)),
-        ((100, 1, 1, 1500), 40, Window()),
+        ((270, 1, 1, 1500), 40, Window()),
     ]:
         x, filters = normal(rng, *shape), Filters(normal(rng, count, shape[-1] // window.groups, *[window.size] * 2))
         y, total = CPU.convolve(x, filters, window), np.zeros_like(filters.weights)
