@@ -25,8 +25,9 @@ class Lstm(CellLayer):
 
     def build(self, inputs: Sequence[Shape]) -> Shape:
         o = self.options
-        cell: LstmCell = PlainLstmCell(self.site, inputs[0].size, o.output)
         if o.batch_normalize:
             cell = LstmCell(Recipe(self.site, normalize=True), inputs[0].size, o.output)
+        else:
+            cell = PlainLstmCell(self.site, inputs[0].size, o.output)
         self.use(cell, inputs[0], _ORDERS[self.site.dialect])
         return inputs[0].flat(o.output)

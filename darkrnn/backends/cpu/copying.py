@@ -26,15 +26,10 @@ def copy(target: np.ndarray, source: np.ndarray) -> None:
         _copy(tasks, target, source, axes, piece)
 
 
-class Route:
-    """Copy after copy between arrays that lie as these two do."""
-
-    def __init__(self, target: np.ndarray, source: np.ndarray) -> None:
-        self.source_strides = source.strides
-        self._tasks, self._axes, self._piece = _plan(target.shape, target.strides, source.shape, source.strides)
-
-    def job(self, target: np.ndarray, source: np.ndarray) -> bytes:
-        return _copy.job(self._tasks, target, source, self._axes, self._piece)
+def job(target: np.ndarray, source: np.ndarray) -> tuple[bytes, np.ndarray]:
+    """The copy for `run_jobs`, and an array that must live until then."""
+    tasks, axes, piece = _plan(target.shape, target.strides, source.shape, source.strides)
+    return _copy.job(tasks, target, source, axes, piece), axes
 
 
 @lru_cache(maxsize=4096)

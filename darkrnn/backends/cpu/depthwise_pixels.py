@@ -7,8 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from darkrnn.backends.cpu.emitting import Cursor, add_product, hinged
-from darkrnn.backends.cpu.simd import LANES, Floats, emit_load_first, emit_store_first, vector_pointer
+from darkrnn.backends.cpu.emitting import Cursor, add_product, hinged, read, write
+from darkrnn.backends.cpu.simd import LANES, Floats
 
 
 class Pixels(NamedTuple):
@@ -32,13 +32,7 @@ class Pixels(NamedTuple):
 def _emit_vector(builder: Any, abreast: int, o: Pixels, c: Any, lanes: Any) -> None:
     """One vector of channels, or its first `lanes`."""
     index = c.type
-
-    def read(pointer: Any, offset: Any) -> Any:
-        if lanes:
-            return emit_load_first(builder, pointer, offset, lanes)
-        return builder.load(vector_pointer(builder, pointer, offset), align=4)
-
-    bias = read(o.bias, c)
+    bias = read(builder, o.bias, c, lanes)
     sums = [cgutils.alloca_once_value(builder, bias) for _ in range(abreast)]
     lines, weight_lines, targets = (Cursor(builder, builder.gep(p, [c])) for p in (o.source, o.weights, o.target))
     with cgutils.for_range(builder, o.rows):
@@ -47,16 +41,13 @@ def _emit_vector(builder: Any, abreast: int, o: Pixels, c: Any, lanes: Any) -> N
             Cursor(builder, builder.gep(line, [builder.mul(o.pixel_step, index(p))])) for p in range(0, abreast, 4)
         ]
         with cgutils.for_range(builder, o.columns):
-            weight = builder.load(vector_pointer(builder, weights.take(o.weight_step), index(0)), align=4)
+            weight = read(builder, weights.take(o.weight_step), index(0))
             starts = [half.take(o.column_step) for half in halves]
             for p, total in enumerate(sums):
-                add_product(builder, total, read(starts[p // 4], builder.mul(o.pixel_step, index(p % 4))), weight)
+                seen = read(builder, starts[p // 4], builder.mul(o.pixel_step, index(p % 4)), lanes)
+                add_product(builder, total, seen, weight)
     for total in sums:
-        target, value = targets.take(o.channels), hinged(builder, builder.load(total), o.slope)
-        if lanes:
-            emit_store_first(builder, target, index(0), lanes, value)
-        else:
-            builder.store(value, vector_pointer(builder, target, index(0)), align=4)
+        write(builder, targets.take(o.channels), index(0), lanes, hinged(builder, builder.load(total), o.slope))
 
 
 @intrinsic

@@ -145,9 +145,16 @@ def _filter_gradient(
             columns = min(width, own_filters - k)
             product(at(sums, k * depth), width, rows, 1, row_step, panel, width, depth, columns, count, first - start)
 
-    for k in range(own_filters):
-        source = at(sums, k // width * width * depth + k % width)
-        target = at(totals, ((part * g.filters + group * filters + k0 + k) * channels + c0) * taps)
+    total = at(totals, ((part * g.filters + group * filters + k0) * channels + c0) * taps)
+    add_panels(total, channels * taps, sums, own_filters, own_channels, taps)
+
+
+@inline
+def add_panels(total: Floats, filter_step: int, sums: Floats, filters: int, channels: int, taps: int) -> None:
+    """From (panels, taps, channels, panel width) to the weights' order."""
+    width = panel_width(filters)
+    for k in range(filters):
+        source, target = at(sums, k // width * width * taps * channels + k % width), at(total, k * filter_step)
         for tap in range(taps):
-            for c in range(own_channels):
-                target[c * taps + tap] += source[(tap * own_channels + c) * width]
+            for c in range(channels):
+                target[c * taps + tap] += source[(tap * channels + c) * width]

@@ -5,7 +5,15 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from darkrnn.backends.cpu.simd import LANES, VECTOR, broadcast, call_llvm
+from darkrnn.backends.cpu.simd import (
+    LANES,
+    VECTOR,
+    broadcast,
+    call_llvm,
+    emit_load_first,
+    emit_store_first,
+    vector_pointer,
+)
 
 
 def opaque(builder: Any, word: Any) -> Any:
@@ -25,6 +33,20 @@ class Cursor:
         builder, here = self._builder, self._builder.load(self._slot)
         builder.store(opaque(builder, builder.gep(here, [step])), self._slot)
         return here
+
+
+def read(builder: Any, pointer: Any, offset: Any, lanes: Any = None) -> Any:
+    """A vector, or its first `lanes`."""
+    if lanes:
+        return emit_load_first(builder, pointer, offset, lanes)
+    return builder.load(vector_pointer(builder, pointer, offset), align=4)
+
+
+def write(builder: Any, pointer: Any, offset: Any, lanes: Any, vector: Any) -> None:
+    if lanes:
+        emit_store_first(builder, pointer, offset, lanes, vector)
+    else:
+        builder.store(vector, vector_pointer(builder, pointer, offset), align=4)
 
 
 def add_product(builder: Any, total: Any, first: Any, second: Any) -> None:

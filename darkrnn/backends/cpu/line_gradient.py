@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from darkrnn.backends.cpu.buffers import Buffers
+from darkrnn.backends.cpu.direct_gradients import add_panels
 from darkrnn.backends.cpu.geometry import decode, encode
 from darkrnn.backends.cpu.partition import gradient_parts
 from darkrnn.backends.cpu.pool import Kernel
@@ -56,10 +57,5 @@ def _filter_gradient(
                     upcoming, at(dy, k), step, stretch, min(width, g.filters - k), g.out_width, number - start, dy, -1,
                 )  # fmt: skip
 
-    taps = g.size * g.size
-    for k in range(g.filters):
-        source = at(sums, k // width * width * taps * g.channels + k % width)
-        target = at(totals, (part * g.filters + k) * g.channels * taps)
-        for tap in range(taps):
-            for c in range(g.channels):
-                target[c * taps + tap] += source[(tap * g.channels + c) * width]
+    depth = g.size * stretch
+    add_panels(at(totals, part * g.filters * depth), depth, sums, g.filters, g.channels, g.size * g.size)

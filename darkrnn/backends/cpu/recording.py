@@ -43,24 +43,19 @@ class Repeated:
             for own, array in zip(self._inputs, arrays):
                 own[...] = array
             self._record()
-            results = [np.array(own, order="C") for own in self._outputs]
-            self._ways_in = list(map(copying.Route, self._inputs, self._inputs))
-            self._ways_out = list(map(copying.Route, results, self._outputs))
-            return results
+            return [np.array(own, order="C") for own in self._outputs]
 
     def _replay(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
         """The Python all comes first, since the jobs push it out of the caches."""
-        jobs = []
-        for place, (own, array) in enumerate(zip(self._inputs, arrays)):
-            if not copying.can_read(array) or array.shape != own.shape:
+        before = []
+        for own, array in zip(self._inputs, arrays):
+            if copying.can_read(array):
+                before.append(copying.job(own, array))
+            else:
                 own[...] = array
-                continue
-            if array.strides != self._ways_in[place].source_strides:
-                self._ways_in[place] = copying.Route(own, array)
-            jobs.append(self._ways_in[place].job(own, array))
         results = [self._result_buffers.empty(own.shape) for own in self._outputs]
-        jobs += [self._jobs, *map(copying.Route.job, self._ways_out, results, self._outputs)]
-        pool.run_jobs(b"".join(jobs), self._scratch)
+        steps = [*before, (self._jobs, None), *map(copying.job, results, self._outputs)]
+        pool.run_jobs(b"".join([jobs for jobs, _ in steps]), self._scratch)
         return results
 
     def _record(self) -> None:

@@ -82,10 +82,10 @@ def _define(operations: list[Any], result: Any, emit: Callable[..., Any]) -> Non
             lower_builtin(operation, *kinds)(lower)
 
 
-_FUSE = ["contract"]  # allows fused multiply-adds and nothing else, so NaN and infinity still propagate
-_define([operator.add, operator.iadd], _vector, lambda builder, a, b: builder.fadd(a, b, flags=_FUSE))
-_define([operator.sub, operator.isub], _vector, lambda builder, a, b: builder.fsub(a, b, flags=_FUSE))
-_define([operator.mul, operator.imul], _vector, lambda builder, a, b: builder.fmul(a, b, flags=_FUSE))
+FUSE = ["contract"]  # allows fused multiply-adds and nothing else, so NaN and infinity still propagate
+_define([operator.add, operator.iadd], _vector, lambda builder, a, b: builder.fadd(a, b, flags=FUSE))
+_define([operator.sub, operator.isub], _vector, lambda builder, a, b: builder.fsub(a, b, flags=FUSE))
+_define([operator.mul, operator.imul], _vector, lambda builder, a, b: builder.fmul(a, b, flags=FUSE))
 _define([operator.truediv], _vector, lambda builder, a, b: builder.fdiv(a, b))
 _define([operator.gt], _mask, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
 _define([operator.lt], _mask, lambda builder, a, b: builder.fcmp_ordered("<", a, b))

@@ -13,19 +13,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.polynomial.polynomial import polyfromroots
 
-from darkrnn.backends.cpu.emitting import hinged, opaque
-from darkrnn.backends.cpu.simd import (
-    LANES,
-    VECTOR,
-    Floats,
-    emit_load_first,
-    emit_store_first,
-    vector_pointer,
-)
+from darkrnn.backends.cpu.emitting import hinged, opaque, read, write
+from darkrnn.backends.cpu.simd import FUSE, LANES, VECTOR, Floats
 
 # These amplify rounding about least; for m = 4, half as much as the usual 1 and 2.
 _POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 6: (0, 1, -1, 2, -2, 0.5, -0.5)}
-_FUSE = ["contract"]
 
 
 class Edge(NamedTuple):
@@ -55,8 +47,8 @@ def _dot(builder: Any, factors: Sequence[float], values: Sequence[Any]) -> Any:
     total = None
     for factor, value in sorted(zip(factors, values), key=lambda term: term[0] != 1):
         if factor:
-            term = value if factor == 1 else builder.fmul(value, VECTOR([float(factor)] * LANES), flags=_FUSE)
-            total = term if total is None else builder.fadd(total, term, flags=_FUSE)
+            term = value if factor == 1 else builder.fmul(value, VECTOR([float(factor)] * LANES), flags=FUSE)
+            total = term if total is None else builder.fadd(total, term, flags=FUSE)
     return total
 
 
@@ -99,20 +91,12 @@ def _line(matrix_for: Callable[[int], np.ndarray], transposed: bool = False) -> 
         targets = pointers(target, target_step, outputs, edge if transposed else None)
 
         def transform(c: Any, lanes: Any) -> None:
-            def read(place: Any, is_map: bool) -> Any:
-                if lanes and is_map:
-                    return emit_load_first(builder, place, c, lanes)
-                return builder.load(vector_pointer(builder, place, c), align=4)
-
-            values = [read(place, not transposed) for place in sources]
-            bias = finish and read(finish[0], True)
+            values = [read(builder, place, c, None if transposed else lanes) for place in sources]
+            bias = finish and read(builder, finish[0], c, lanes)
             for place, value in zip(targets, (_from_points if transposed else _to_points)(builder, matrix, values)):
                 if finish:
                     value = hinged(builder, builder.fadd(value, bias), finish[1])
-                if lanes and transposed:
-                    emit_store_first(builder, place, c, lanes, value)
-                else:
-                    builder.store(value, vector_pointer(builder, place, c), align=4)
+                write(builder, place, c, lanes if transposed else None, value)
 
         whole = builder.and_(count, index(-LANES)) if edge else count
         with cgutils.for_range_slice(builder, index(0), whole, index(LANES)) as (c, _):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from darkrnn.backends.cpu.compiler import inline, routine
@@ -37,49 +39,41 @@ def plane_size(rows: int, row_step: int) -> int:
 
 
 @inline
-def _zeros(half: Floats) -> Floats:
+def _to_planes(
+    times: Any, margin: int, planes: Floats, plane: int, image: Floats, height: int, width: int, step: int,
+    m: int, y: int, x: int, channels: int, half: Floats,
+) -> None:  # fmt: skip
+    """Applies `times` along the rows, then the columns, of the m + margin pixels from (y, x) on."""
+    n, rows, zeros = m + 2, m + margin, at(half, _SPARE)
     for c in range(0, STRETCH, LANES):
-        store(half, _SPARE + c, splat(0.0))
-    return at(half, _SPARE)
-
-
-@inline
-def fetch_pixels(line: Floats, pixels: int, step: int, channels: int) -> None:
-    for c in range(0, channels, LINE):
-        for j in range(pixels):
-            prefetch(line, j * step + c)
+        store(zeros, c, splat(0.0))
+    for c in range(0, channels, STRETCH):
+        count = min(STRETCH, channels - c)
+        for i in range(rows):
+            edge = Edge(-x, width - x if 0 <= y + i < height else 0, zeros)
+            line = at(image, ((y + i) * width + x) * step + c)
+            upcoming = at(line, (width if i < rows - 1 else m - i * width) * step)  # the next row, or the next patch
+            for k in range(0, count, LINE):
+                for j in range(6 + margin):
+                    prefetch(upcoming, j * step + k)
+            times(m, at(half, i * HALF_ROW), STRETCH, line, step, count, edge, None)
+        for j in range(n):
+            times(m, at(planes, j * plane + c), n * plane, at(half, j * STRETCH), HALF_ROW, count, None, None)
 
 
 @routine
 def transform_input(
     planes: Floats, plane: int, image: Floats, g: Geometry, m: int, top: int, left: int, channels: int, half: Floats
 ) -> None:
-    y, x, n, zeros = top - g.lead, left - g.lead, m + 2, _zeros(half)
-    for c in range(0, channels, STRETCH):
-        count = min(STRETCH, channels - c)
-        for i in range(n):
-            edge = Edge(-x, g.width - x if 0 <= y + i < g.height else 0, zeros)
-            line = at(image, ((y + i) * g.width + x) * g.channels + c)
-            fetch_pixels(at(line, (g.width if i < n - 1 else m - i * g.width) * g.channels), 8, g.channels, count)
-            times_bt(m, at(half, i * HALF_ROW), STRETCH, line, g.channels, count, edge, None)
-        for j in range(n):
-            times_bt(m, at(planes, j * plane + c), n * plane, at(half, j * STRETCH), HALF_ROW, count, None, None)
+    y, x = top - g.lead, left - g.lead
+    _to_planes(times_bt, 2, planes, plane, image, g.height, g.width, g.channels, m, y, x, channels, half)
 
 
 @routine
 def transform_gradient(
     planes: Floats, plane: int, image: Floats, g: Geometry, m: int, top: int, left: int, filters: int, half: Floats
 ) -> None:
-    n, zeros = m + 2, _zeros(half)
-    for k in range(0, filters, STRETCH):
-        count = min(STRETCH, filters - k)
-        for i in range(m):
-            edge = Edge(0, g.out_width - left if top + i < g.out_height else 0, zeros)
-            line = at(image, ((top + i) * g.out_width + left) * g.filters + k)
-            fetch_pixels(at(line, (g.out_width if i < m - 1 else m - i * g.out_width) * g.filters), 6, g.filters, count)
-            times_a(m, at(half, i * HALF_ROW), STRETCH, line, g.filters, count, edge, None)
-        for j in range(n):
-            times_a(m, at(planes, j * plane + k), n * plane, at(half, j * STRETCH), HALF_ROW, count, None, None)
+    _to_planes(times_a, 0, planes, plane, image, g.out_height, g.out_width, g.filters, m, top, left, filters, half)
 
 
 @inline
